@@ -83,6 +83,15 @@ def trips_grappler(x: Value) -> bool:
     return isinstance(source, Value) and (source.port > 0 or trips_grappler(source))
 
 
+def trips_onednn(x: Value) -> bool:
+    """Whether `x` is padded along its batch or its channels.
+
+    oneDNN's pass folds a Pad into the convolution behind it and drops all but the spatial padding,
+    so TensorFlow itself would fail the case.
+    """
+    return bool(x.step and x.step.op == "Pad" and x.step.operands[1].exact[[0, -1]].any())
+
+
 class Dag(Dice):
     """A growing pool of values."""
 
@@ -328,6 +337,7 @@ def convolve(g: Dag) -> None:
     if "Pool" in op:
         g.add(op, x, ksize=[1, *kernel, 1], **attrs)
         return
+    require(not (attrs["padding"] == "VALID" and trips_onednn(x)))
     depth, filters = x.shape[3], g.pick([3, 8, 17] if op == "Conv2D" else [1, 2])
     terms = math.prod(kernel) * (depth if op == "Conv2D" else 1)
     y = g.add(op, x, g.fresh((*kernel, depth, filters), terms**-0.5), **attrs)
