@@ -47,9 +47,8 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 fn cpu(settings: &Settings) -> String {
-    let name = |isa: Isa| format!("{isa:?}").to_lowercase();
-    let available: Vec<_> = Isa::available().map(name).collect();
-    let (chosen, threads) = (name(settings.backend_options().isa), settings.threads());
+    let available: Vec<_> = Isa::available().map(|isa| isa.to_string()).collect();
+    let (chosen, threads) = (settings.backend_options().isa, settings.threads());
     let arch = std::env::consts::ARCH;
     format!("{arch} with {}; using {chosen} on {threads} threads", available.join(", "))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use tensorlift_graph::{StoredModel, npy};
-use tensorlift_runtime::{Engine, Model, Tensor};
+use tensorlift_runtime::{Engine, Model, Tensor, yaml};
 
 use crate::context::key_and_value;
 
@@ -42,9 +42,8 @@ impl ModelArgs {
 /// Splits `NAME=FILE`. A shell leaves the `~` of `x=~/x.npy` alone in most names, so it is read here.
 pub fn name_and_file(text: &str) -> Result<(String, PathBuf), &'static str> {
     let (name, file) = key_and_value(text).map_err(|_| "expected NAME=FILE.npy")?;
-    match (file.strip_prefix("~/"), std::env::home_dir()) {
-        _ if file.is_empty() => Err("expected a file after '='"),
-        (Some(rest), Some(home)) => Ok((name, home.join(rest))),
-        _ => Ok((name, file.into())),
+    if file.is_empty() {
+        return Err("expected a file after '='");
     }
+    Ok((name, yaml::expand_home(file.as_ref())))
 }

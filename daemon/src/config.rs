@@ -25,7 +25,8 @@ const DEFAULT_GRPC: &str = "127.0.0.1:8500";
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    version: u32,
+    #[serde(rename = "version")]
+    _version: u32,
     /// Where to serve HTTP, as `HOST:PORT`. With neither address, both have a default on loopback.
     pub http: Option<String>,
     /// Where to serve gRPC.
@@ -43,7 +44,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            version: VERSION,
+            _version: VERSION,
             http: None,
             grpc: None,
             token_file: None,
@@ -128,10 +129,8 @@ impl Config {
     /// The settings and the daemon's keys in a file. Its paths are relative to the file.
     pub fn read(file: &Path) -> Result<(Settings, Self), yaml::Error> {
         let document = Document::read(file)?;
+        document.check_version(VERSION)?;
         let (settings, mut config) = document.parse_with_settings::<Self>()?;
-        if config.version != VERSION {
-            return Err(document.error_at(&["version"], format!("this release reads {VERSION}")));
-        }
         for (position, model) in config.models.iter().enumerate() {
             let is_taken = config.models[..position].iter().any(|other| other.name == model.name);
             let taken = is_taken.then_some("another model has this name");

@@ -38,7 +38,8 @@ pub fn schema() -> String {
 #[serde(deny_unknown_fields)]
 pub(super) struct BatchFile {
     /// The version of this format: 1, which is also the default.
-    pub version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
     /// The jobs. They run in this order, and share one cache.
     pub jobs: Vec<JobConfig>,
     /// A `.json` or `.html` file for the statistics. `{shard}` stands for the K of `--shard K/N`.

@@ -119,11 +119,8 @@ impl Batch {
     /// Reads and checks a file, and writes nothing.
     pub fn open(file: &Path, options: Options) -> Result<Self, Error> {
         let document = Document::read(file)?;
+        document.check_version(config::VERSION)?;
         let (settings, config) = document.parse_with_settings::<BatchFile>()?;
-        if config.version.is_some_and(|version| version != config::VERSION) {
-            let known = format!("this release reads version {}", config::VERSION);
-            return Err(document.error_at(&["version"], known).into());
-        }
         if config.jobs.is_empty() {
             return Err(document.error_at(&["jobs"], "expected at least one job").into());
         }

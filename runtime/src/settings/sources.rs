@@ -62,7 +62,8 @@ const VERSION: u32 = 1;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Heading {
-    version: Option<u32>,
+    #[serde(rename = "version")]
+    _version: Option<u32>,
 }
 
 impl Settings {
@@ -72,12 +73,8 @@ impl Settings {
         let settings = match file.or(named.as_ref().map(Path::new)) {
             Some(file) => {
                 let document = Document::read(&yaml::expand_home(file))?;
-                let (settings, Heading { version }) = document.parse_with_settings()?;
-                if version.is_some_and(|version| version != VERSION) {
-                    let message = format!("this release reads {VERSION}");
-                    return Err(document.error_at(&["version"], message).into());
-                }
-                settings
+                document.check_version(VERSION)?;
+                document.parse_with_settings::<Heading>()?.0
             }
             None => Self::default(),
         };

@@ -53,12 +53,10 @@ pub(crate) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool,
 }
 
 pub(super) fn available_isa<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Isa>, D::Error> {
-    let name = |isa: Isa| format!("{isa:?}").to_lowercase();
     match Option::<Isa>::deserialize(from)? {
         Some(isa) if !isa.is_available() => Err(Error::custom(format_args!(
-            "this CPU cannot run {} code; the best that it has is {}",
-            name(isa),
-            name(Isa::best())
+            "this CPU cannot run {isa} code; the best that it has is {}",
+            Isa::best()
         ))),
         isa => Ok(isa),
     }

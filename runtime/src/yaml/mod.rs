@@ -84,6 +84,17 @@ impl Document {
         Ok(Self { file: file.into(), text: text.into(), root })
     }
 
+    /// Refuses a file whose `version` is another number. Call it before parsing, since a later
+    /// version may have keys that this one does not know.
+    pub fn check_version(&self, known: u32) -> Result<(), Error> {
+        match self.root.get("version").and_then(Value::as_u64) {
+            Some(given) if given != u64::from(known) => {
+                Err(self.error_at(&["version"], format!("this release reads version {known}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The whole file as a `T`, which should deny unknown fields.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         self.parse_part(self.root.clone(), &[])

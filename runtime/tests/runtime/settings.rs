@@ -144,8 +144,8 @@ fn a_file_may_state_its_version() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "version: 1\ncache: {max_entries: 7}").unwrap();
     assert_eq!(Settings::load(Some(file.path())).unwrap().cache.max_entries, 7);
-    std::fs::write(&file, "version: 2").unwrap();
-    assert!(Settings::load(Some(file.path())).unwrap_err().to_string().contains("reads 1"));
+    std::fs::write(&file, "version: 2\nlater_key: 1").unwrap();
+    assert!(Settings::load(Some(file.path())).unwrap_err().to_string().contains("version 1"));
 }
 
 #[test]
