@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+import zipfile
 
 import numpy as np
 import pytest
@@ -78,6 +79,22 @@ def test_bad_items_are_named_and_the_others_go_on(batch, tmp_path):
     assert "\x1b" not in done.stderr and len(done.report["jobs"][0]["failures"]) == 7
     assert sorted(os.listdir(tmp_path / "out")) == ["0.npy", "1.npy", "2.npy", "3.npy"]
     assert counts(batch(job, status=1)) == (0, 4, 7)
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [(1 << 38, "unpacks to over 64 GiB"), (8, "more data follows"), (1 << 20, "bytes, but")],
+)
+def test_an_archive_unpacks_only_what_it_declares(batch, tmp_path, size, message):
+    header = {"descr": "<f4", "fortran_order": False, "shape": (size,)}
+    with (
+        zipfile.ZipFile(tmp_path / "x.npz", "w", zipfile.ZIP_DEFLATED) as archive,
+        archive.open("x.npy", "w") as member,
+    ):
+        np.lib.format.write_array_header_1_0(member, header)
+        member.write(bytes(1 << 20))
+    done = batch(affine(inputs={"x": "x.npz"}, outputs={"y": "y.npy"}), status=1)
+    assert "x.npz" in done.stderr and message in done.stderr
 
 
 def test_shards_split_the_items(batch, tmp_path):

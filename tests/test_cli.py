@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
@@ -146,23 +145,6 @@ def test_one_error_counts_all_unsupported_ops_but_only_those_that_must_run(cli, 
     message = cli("run", model, status=1).stderr
     assert "Cholesky (2 nodes" in message and "Mystery (node 'c')" in message
     assert cli("run", model, "--output=z").stdout == "z: float32[] {-1.0}\n"
-
-
-@pytest.mark.parametrize("backend", ["jit", "interpreter"])
-@pytest.mark.parametrize("size", [500_000, 30_000], ids=["a terabyte", "past the memory cap"])
-def test_a_huge_tensor_is_an_error(binary, environment, graph, backend, size):
-    dims = constant("dims", "DT_INT32", f"tensor_shape {{ dim {{ size: 2 }} }} int_val: {size}")
-    done = subprocess.run(
-        [binary, "run", graph(ONE, dims, node("y", "Fill", ["dims", "one"])), "--backend", backend],
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=TIMEOUT_S,
-        check=False,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30)),
-    )
-    assert done.returncode == 1
-    assert "'y'" in done.stderr and "too large" in done.stderr
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

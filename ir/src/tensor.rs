@@ -149,7 +149,7 @@ impl Tensor {
 
     /// The elements of an integer or `Bool` tensor. `U64` values wrap.
     pub fn to_i64s(&self) -> Result<Vec<i64>> {
-        Ok(match self.dtype() {
+        match self.dtype() {
             DType::Bool => self.converted(|x: u8| i64::from(x != 0)),
             DType::I8 => self.converted(|x: i8| x.into()),
             DType::I16 => self.converted(|x: i16| x.into()),
@@ -159,20 +159,20 @@ impl Tensor {
             DType::U16 => self.converted(|x: u16| x.into()),
             DType::U32 => self.converted(|x: u32| x.into()),
             DType::U64 => self.converted(u64::cast_signed),
-            _ => return Err(Error::Invalid(format!("expected integers, got {}", self.ty))),
-        })
+            _ => Err(Error::Invalid(format!("expected integers, got {}", self.ty))),
+        }
     }
 
     /// The elements of a tensor that is not complex.
     pub fn to_f64s(&self) -> Result<Vec<f64>> {
-        Ok(match self.dtype() {
+        match self.dtype() {
             DType::F16 => self.converted(f16::to_f64),
             DType::BF16 => self.converted(bf16::to_f64),
             DType::F32 => self.converted(|x: f32| x.into()),
             DType::F64 => self.converted(|x: f64| x),
             DType::U64 => self.converted(|x: u64| x as f64),
-            _ => self.to_i64s()?.into_iter().map(|x| x as f64).collect(),
-        })
+            _ => Ok(self.to_i64s()?.into_iter().map(|x| x as f64).collect()),
+        }
     }
 
     /// The element at a row-major position as text, or `?` if there is none.
@@ -196,8 +196,13 @@ impl Tensor {
         }
     }
 
-    fn converted<T: Element, U>(&self, convert: impl Fn(T) -> U) -> Vec<U> {
-        bytemuck::cast_slice(self.bytes()).iter().map(|&x| convert(x)).collect()
+    fn converted<T: Element, U>(&self, convert: impl Fn(T) -> U) -> Result<Vec<U>> {
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(self.elements())
+            .map_err(|_| Error::TooLarge(format!("no memory to convert {}", self.ty)))?;
+        values.extend(bytemuck::cast_slice(self.bytes()).iter().map(|&x| convert(x)));
+        Ok(values)
     }
 
     fn text<T: Element, U: fmt::Debug>(&self, index: usize, convert: impl Fn(T) -> U) -> String {

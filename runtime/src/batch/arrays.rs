@@ -15,6 +15,9 @@ use tensorlift_ir::{Tensor, Type};
 use super::pattern::extension;
 use super::safetensors;
 
+/// The most that one compressed array may take in the temporary folder.
+const MAX_UNPACKED_BYTES: u64 = 64 << 30;
+
 /// Which array of a file that holds several.
 #[derive(Clone, Debug)]
 pub(super) enum Key {
@@ -104,11 +107,24 @@ impl Array {
             let end = end.min(file.metadata()?.len());
             return Self::open_npy(file, start..end);
         }
-        // Deflated data can only be read from its start, and may not fit in memory.
+        Self::unpack(member.verifying_reader(DeflateDecoder::new(member.reader())))
+    }
+
+    /// Deflated data can only be read from its start, and may not fit in memory.
+    fn unpack(mut member: impl Read) -> io::Result<Self> {
+        let header = Header { data_offset: 0, ..Header::read(&mut member)? };
+        let (ty, declared) = (&header.ty, header.ty.bytes() as u64);
+        if declared > MAX_UNPACKED_BYTES {
+            let limit = MAX_UNPACKED_BYTES >> 30;
+            let advice = "save it with numpy.savez, which does not compress";
+            return Err(io::Error::other(format!("{ty} unpacks to over {limit} GiB; {advice}")));
+        }
         let mut unpacked = tempfile::tempfile()?;
-        let mut reader = member.verifying_reader(DeflateDecoder::new(member.reader()));
-        let end = io::copy(&mut reader, &mut unpacked)?;
-        Self::open_npy(unpacked, 0..end)
+        // Asking for one byte more reaches the end, where the checksum is verified.
+        match io::copy(&mut member.take(declared + 1), &mut unpacked)? {
+            end if end > declared => Err(io::Error::other(format!("more data follows {ty}"))),
+            end => Self::new(unpacked, header, end),
+        }
     }
 
     pub fn ty(&self) -> &Type {

@@ -5,7 +5,7 @@ use std::iter::zip;
 use rustfft::num_complex::Complex64;
 use tensorlift_ir::{Builder, DType, Op, Result, Shape, Tensor, Type, evaluate_op};
 
-use super::{cast, interpret, output_dtype};
+use super::{cast, interpret, output_dtype, require_room};
 use crate::ops::convert::rounds_to_nearest;
 use crate::ops::{ANY, FLOATS};
 use crate::table::Kernel;
@@ -38,6 +38,8 @@ pub(in crate::ops) const ENTRIES: &[Entry] = &[
 
 /// The elements of a tensor of any dtype.
 pub(super) fn read(x: &Tensor) -> Result<Vec<Complex64>> {
+    // Four copies in `F64`: these, the results, and either of them as pairs of parts.
+    require_room(x.ty(), 64)?;
     if !x.dtype().is_complex() {
         return Ok(x.to_f64s()?.into_iter().map(Complex64::from).collect());
     }

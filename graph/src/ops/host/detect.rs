@@ -6,7 +6,7 @@ use std::iter::zip;
 
 use tensorlift_ir::{DType, Result, Tensor, Type, require};
 
-use super::{cast, indices_below};
+use super::{cast, indices_below, require_room};
 use crate::ops::axes::{sizes, sizes_of};
 use crate::ops::{FLOATS, NUMBERS};
 use crate::{Entry, Node};
@@ -56,6 +56,8 @@ impl PartialEq for Candidate {
 impl Eq for Candidate {}
 
 fn floats(x: &Tensor) -> Result<Vec<f32>> {
+    // Two copies, or for a score its place in the queue.
+    require_room(x.ty(), 16)?;
     Ok(cast(x, DType::F32)?.as_slice()?.to_vec())
 }
 

@@ -5,7 +5,7 @@ use rustfft::{FftDirection, FftPlanner};
 use tensorlift_ir::{Result, Tensor, require};
 
 use super::complex::{read, write};
-use super::output_dtype;
+use super::{output_dtype, require_room};
 use crate::ops::axes::sizes_of;
 use crate::{DTypes, Entry, Node};
 
@@ -35,6 +35,8 @@ fn transform(node: &Node, x: &[Tensor]) -> Result<Vec<Tensor>> {
     if x[0].elements() == 0 || length == 0 {
         return Ok(vec![Tensor::zeros(tensorlift_ir::Type::new(dtype, &shape))?]);
     }
+    // Whole spectra, and the tables of a transform whose length has large factors.
+    require_room(x[0].ty(), 128)?;
     let mut rows: Vec<Complex64> = Vec::new();
     for row in read(&x[0])?.chunks(stride) {
         rows.extend(&row[..taken]);

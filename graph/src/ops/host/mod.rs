@@ -8,6 +8,8 @@ pub(super) mod segment;
 pub(super) mod select;
 pub(super) mod truncated_normal;
 
+use std::hint::black_box;
+
 use tensorlift_ir::{
     DType, Error, Op, Result, RunError, ScalarOp, Tensor, Type, Value, evaluate, evaluate_op,
 };
@@ -32,6 +34,16 @@ pub(super) fn interpret(
     })
 }
 
+/// Refuses a tensor if the system lacks this many bytes for each of its elements. The vectors and
+/// maps of a host op would abort the process instead.
+fn require_room(ty: &Type, bytes_each: usize) -> Result<()> {
+    let mut room = Vec::<u8>::new();
+    let granted = room.try_reserve_exact(ty.elements().saturating_mul(bytes_each));
+    // An allocation that nothing uses may be optimised away.
+    black_box(&room);
+    granted.map_err(|_| Error::TooLarge(format!("no memory to work on {ty}")))
+}
+
 fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
     evaluate_op(&Op::Map(ScalarOp::Cast(dtype)), &[x], &Type::new(dtype, x.shape()))
 }
@@ -54,6 +66,8 @@ fn take_rows(x: &Tensor, leading: usize, rows: &[usize]) -> Result<Tensor> {
 
 /// The elements of an integer tensor, which must all be in `0..limit`.
 fn indices_below(x: &Tensor, limit: usize, what: &str) -> Result<Vec<usize>> {
+    // The indices, and the lists that callers sort them into.
+    require_room(x.ty(), 32)?;
     let checked = |index: i64| {
         let valid = usize::try_from(index).ok().filter(|&index| index < limit);
         valid.ok_or_else(|| Error::Invalid(format!("{what} {index} is not in [0, {limit})")))

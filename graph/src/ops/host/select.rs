@@ -5,7 +5,7 @@ use std::iter::zip;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorlift_ir::{DType, Result, Tensor, Type, require, row_major_strides};
 
-use super::{cast, indices_below, positions, take_rows};
+use super::{cast, indices_below, positions, require_room, take_rows};
 use crate::ops::axes::sizes;
 use crate::ops::{ANY, NUMBERS};
 use crate::{Entry, Node};
@@ -33,6 +33,8 @@ fn coordinates_of_true(_: &Node, x: &[Tensor]) -> Result<Vec<Tensor>> {
 /// For each element of a vector, a key that equal elements share. NaN equals nothing, so has none.
 fn keys(x: &Tensor) -> Result<Vec<Option<u64>>> {
     sizes::<1>(x.ty(), "the input")?;
+    // The keys, a hash table of them while it grows, and three lists of positions.
+    require_room(x.ty(), 128)?;
     Ok(match x.dtype().is_float() {
         // Adding zero turns -0 into 0.
         true => x.to_f64s()?.iter().map(|x| (!x.is_nan()).then(|| (x + 0.0).to_bits())).collect(),

@@ -21,7 +21,7 @@ pub(crate) struct TensorArray {
     gradients: BTreeMap<Vec<u8>, Arc<Mutex<TensorArray>>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Cell {
     value: Option<Tensor>,
     /// It outlasts a cleared value, and gives an unwritten gradient its zeros.
@@ -103,7 +103,7 @@ pub(super) fn find(node: &Node) -> Option<Stateless> {
 impl TensorArray {
     fn write(&mut self, index: i64, value: Tensor) -> Result<()> {
         if self.grows && index >= self.cells.len() as i64 {
-            self.cells.resize(rows::length(index + 1)?, Cell::default());
+            rows::resize(&mut self.cells, index + 1)?;
         }
         let position = rows::position(index, self.cells.len())?;
         let fits = value.dtype() == self.dtype && self.element_shape.admits(value.shape());
@@ -131,7 +131,7 @@ impl TensorArray {
 
     fn read(&mut self, index: i64) -> Result<Tensor> {
         if self.is_gradient && index >= self.cells.len() as i64 {
-            self.cells.resize(rows::length(index + 1)?, Cell::default());
+            rows::resize(&mut self.cells, index + 1)?;
         }
         let position = rows::position(index, self.cells.len())?;
         let cell = &mut self.cells[position];
@@ -153,6 +153,8 @@ impl TensorArray {
 }
 
 fn create(node: &Node, inputs: &mut [Value]) -> Result<Values> {
+    let mut cells = Vec::new();
+    rows::resize(&mut cells, inputs[0].to_integer()?)?;
     let array = TensorArray {
         dtype: node.attr("dtype")?,
         element_shape: node.attr::<&PartialShape>("element_shape")?.clone(),
@@ -160,7 +162,7 @@ fn create(node: &Node, inputs: &mut [Value]) -> Result<Values> {
         clear_after_read: node.attr("clear_after_read")?,
         identical_shapes: node.attr("identical_element_shapes")?,
         is_gradient: false,
-        cells: vec![Cell::default(); rows::length(inputs[0].to_integer()?)?],
+        cells,
         gradients: BTreeMap::new(),
     };
     Ok(two(Value::Array(Arc::new(Mutex::new(array))), flow()))
@@ -172,12 +174,17 @@ fn gradient(node: &Node, inputs: &mut [Value]) -> Result<Values> {
     array.grows = false;
     let source: &[u8] = node.attr("source")?;
     if !array.gradients.contains_key(source) {
-        let shaped = |cell: &Cell| Cell { shape: cell.shape.clone(), ..Cell::default() };
+        let mut cells = Vec::<Cell>::new();
+        rows::resize(&mut cells, array.cells.len() as i64)?;
+        cells
+            .iter_mut()
+            .zip(&array.cells)
+            .for_each(|(own, cell)| own.shape.clone_from(&cell.shape));
         let gradient = TensorArray {
             element_shape: array.element_shape.clone(),
             clear_after_read: true,
             is_gradient: true,
-            cells: array.cells.iter().map(shaped).collect(),
+            cells,
             gradients: BTreeMap::new(),
             ..*array
         };

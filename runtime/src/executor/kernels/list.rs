@@ -132,11 +132,7 @@ impl List {
     }
 
     fn resize(&mut self, length: i64) -> Result<()> {
-        let length = rows::length(length)?;
-        let reserved = self.elements.try_reserve(length.saturating_sub(self.elements.len()));
-        reserved.map_err(|_| Error::TooLarge(format!("no memory for {length} elements")))?;
-        self.elements.resize_with(length, Value::default);
-        Ok(())
+        rows::resize(&mut self.elements, length)
     }
 
     fn set(&mut self, index: i64, value: &Value) -> Result<()> {

@@ -19,6 +19,15 @@ pub(super) fn length(length: impl TryInto<usize> + Copy + std::fmt::Display) -> 
     }
 }
 
+/// Cuts `elements` to a length that a graph asks for, or fills them up with empty ones.
+pub(super) fn resize<T: Default>(elements: &mut Vec<T>, wanted: i64) -> Result<()> {
+    let wanted = length(wanted)?;
+    let reserved = elements.try_reserve(wanted.saturating_sub(elements.len()));
+    reserved.map_err(|_| Error::TooLarge(format!("no memory for {wanted} elements")))?;
+    elements.resize_with(wanted, T::default);
+    Ok(())
+}
+
 /// A position among `length` elements.
 pub(super) fn position(index: i64, length: usize) -> Result<usize> {
     let position = usize::try_from(index).ok().filter(|&position| position < length);
