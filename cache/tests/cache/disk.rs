@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rand::prelude::*;
 use tempfile::TempDir;
 use tensorlift_cache::{Cache, Disk, EntryState};
 
@@ -63,6 +64,28 @@ fn any_damage_is_a_miss_and_heals() {
         assert_eq!(process(disk(&dir), 0..1), (1, 0));
         assert_eq!(fs::read(&file).unwrap(), whole);
     }
+}
+
+#[test]
+fn a_wrong_header_under_a_right_checksum_is_listed() {
+    const BODY: usize = "tensorlift code\n".len() + 1 + blake3::OUT_LEN;
+    let dir = private_dir();
+    process(disk(&dir), 0..1);
+    let file = files(&dir).remove(0);
+    let (whole, rng) = (fs::read(&file).unwrap(), &mut SmallRng::seed_from_u64(1));
+    let mut damaged = 0;
+    for _ in 0..2000 {
+        let mut body = whole[BODY..].to_vec();
+        for _ in 0..rng.random_range(1..4) {
+            *body.choose_mut(rng).unwrap() = rng.random();
+        }
+        let checksum = blake3::hash(&body);
+        fs::write(&file, [&whole[..BODY - blake3::OUT_LEN], checksum.as_bytes(), &body].concat())
+            .unwrap();
+        let [entry] = &disk(&dir).entries().unwrap()[..] else { panic!("there is one file") };
+        damaged += usize::from(entry.state == EntryState::Damaged);
+    }
+    assert!(damaged > 1000, "{damaged}");
 }
 
 #[test]
