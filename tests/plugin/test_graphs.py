@@ -173,9 +173,29 @@ def test_strings_and_python_pass_through(tf, expect):
     close(seen, [CHAIN])
 
 
-def test_a_dataset_gives_the_same_elements(tf):
-    rows = tf.data.Dataset.from_tensor_slices(X).map(lambda x: chain(tf, x), num_parallel_calls=2)
-    close(np.stack(list(rows)), CHAIN)
+def test_a_dataset_that_only_prepares_data_stays_tensorflows(tf, expect):
+    rows = tf.data.Dataset.from_tensor_slices(X).filter(lambda x: tf.reduce_sum(x * x) > -1.0)
+    with expect(launches=0):
+        close(np.stack(list(rows.map(lambda x: chain(tf, x), num_parallel_calls=2))), CHAIN)
+        inner = rows.flat_map(lambda x: rows.from_tensors(x + 0.0).map(lambda y: chain(tf, y)))
+        close(np.stack(list(inner)), CHAIN)
+
+
+def test_a_model_in_a_dataset_is_compiled(tf, expect):
+    weights = tf.Variable(np.eye(X.shape[1], dtype=X.dtype))
+    batches = tf.data.Dataset.from_tensors(X).repeat(3)
+    with expect(launches=3):
+        close(list(batches.map(lambda x: chain(tf, x @ weights))), [CHAIN] * 3)
+
+    @tf.function
+    def total():
+        result = tf.zeros_like(X)
+        for x in batches:
+            result += chain(tf, x @ weights)
+        return result
+
+    with expect(launches=3):
+        close(total(), 3 * CHAIN)
 
 
 def test_seeded_random_numbers_are_tensorflows(tf, plain):

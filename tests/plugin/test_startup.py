@@ -32,6 +32,20 @@ def test_the_log_shows_clusters_and_compiles(python):
     assert "1 cluster" in done.stderr and "float32[3]" in done.stderr
 
 
+def test_the_log_counts_applied_updates_with_their_cluster(python):
+    source = """
+        import tensorflow as tf
+        weight = tf.Variable([1.0, 2.0])
+        @tf.function
+        def step(x):
+            weight.assign_sub(tf.tanh(x * weight) * 0.5)
+        step(tf.ones(2))
+    """
+    log = python(source, env={"TENSORLIFT_LOG": "info"}).stderr
+    assert "and 1 update(s) of variables" in log
+    assert "AssignSubVariableOp" not in log
+
+
 def test_a_bad_setting_warns_once_and_switches_the_plugin_off(python):
     done = python(RUN, env={"TENSORLIFT_THREADS": "many"})
     assert launches(done) == 0
@@ -105,9 +119,9 @@ def test_a_dataset_keeps_a_launch_to_its_own_thread(python):
             return [t for t in tasks if (t / "comm").read_text() == "tensorlift-1\\n"]
 
         def heavy(i):
-            return tf.tanh(tf.fill([1 << 20], tf.cast(i, tf.float32)) + noise)
+            return tf.tanh(tf.fill([512, 512], tf.cast(i, tf.float32)) @ weights)
 
-        noise = tf.random.normal([1 << 20])
+        weights = tf.Variable(tf.random.normal([512, 512]))
         assert len(list(tf.data.Dataset.range(3).map(heavy))) == tensorlift.stats()["launches"]
         assert not pool_threads()
         for i in range(20):

@@ -13,12 +13,12 @@ use super::{Plan, Result, report};
 use crate::launch_op::{self, ClusterDef};
 
 /// A cluster's launch node, not yet wired.
-struct Launch {
+pub(super) struct Launch {
     node: Node,
     /// The value that each of its outputs replaces.
     outputs: Vec<Output>,
     /// The updates of variables that it applies.
-    writes: Vec<NodeId>,
+    pub writes: Vec<NodeId>,
 }
 
 struct Wiring<'a> {
@@ -34,21 +34,16 @@ struct Wiring<'a> {
 pub(super) fn graph_def(
     raw: RawGraph<'_>,
     plan: &Plan,
+    launches: &[Launch],
     swallowed: &[(String, NodeId)],
     demands: &Demands,
-    asynchronous: bool,
 ) -> Result<Vec<u8>> {
     let graph = &plan.graph;
-    let launches = launches(plan, demands, asynchronous)?;
+
     let results = launches.iter().flat_map(|launch| launch.outputs.iter().copied().zip(0..));
     let writers =
         launches.iter().zip(0..).flat_map(|(x, at)| x.writes.iter().map(move |&id| (id, at)));
-    let wiring = Wiring {
-        plan,
-        launches: &launches,
-        writers: writers.collect(),
-        results: results.collect(),
-    };
+    let wiring = Wiring { plan, launches, writers: writers.collect(), results: results.collect() };
     let (inside, outside): (Vec<_>, Vec<_>) =
         graph.ids().partition(|&id| wiring.launch_of(id).is_some());
 
@@ -80,7 +75,8 @@ pub(super) fn graph_def(
     Ok(out)
 }
 
-fn launches(plan: &Plan, demands: &Demands, asynchronous: bool) -> Result<Vec<Launch>> {
+/// One for each cluster, in their order.
+pub(super) fn launches(plan: &Plan, demands: &Demands, asynchronous: bool) -> Result<Vec<Launch>> {
     let graph = &plan.graph;
     let variables = Variables::new(graph)?;
     let fetched: FxHashSet<_> = plan.fetched.iter().copied().collect();
@@ -114,9 +110,7 @@ fn launches(plan: &Plan, demands: &Demands, asynchronous: bool) -> Result<Vec<La
         }
         node.control_inputs = extraction.control_inputs.into_iter().chain(waits).collect();
         node.device.clone_from(&graph[members[0]].device);
-        if !writes.is_empty() {
-            log::info!("cluster '{label}' applies {} of the updates of variables", writes.len());
-        }
+
         Ok(Launch { node, outputs, writes })
     };
     plan.clustering.clusters().iter().enumerate().map(launch).collect()

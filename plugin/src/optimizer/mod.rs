@@ -8,6 +8,7 @@ mod demands;
 mod dump;
 mod emit;
 mod loops;
+mod pipelines;
 mod reads;
 mod report;
 mod stores;
@@ -53,6 +54,10 @@ pub(crate) fn optimize(graph_def: &[u8], item: &Item) -> Result<Option<Vec<u8>>>
     {
         return Ok(None);
     }
+    if pipelines::only_prepares_data(&raw, item) {
+        log::info!("a tf.data function of {} nodes stays TensorFlow's", raw.nodes.len());
+        return Ok(None);
+    }
     let engine = process::engine()?;
     let rewritten = rewrite(graph_def, raw, item, &engine);
     let after = rewritten.as_ref().ok().and_then(Option::as_deref);
@@ -73,13 +78,13 @@ fn rewrite(
     let graph = stores::forward(demands.hide_fed_constants(graph)?, &demands)?;
     let graph = reads::merge(graph, &demands)?;
     let (plan, swallowed) = loops::plan(graph, &demands, &options)?;
-    report::log(&plan);
+    let launches = emit::launches(&plan, &demands, engine.settings().runtime.asynchronous)?;
+    report::log(&plan, &launches);
     engine.note_clustering(&plan.graph, &plan.clustering);
-    if plan.clustering.clusters().is_empty() {
+    if launches.is_empty() {
         return Ok(None);
     }
-    emit::graph_def(raw, &plan, &swallowed, &demands, engine.settings().runtime.asynchronous)
-        .map(Some)
+    emit::graph_def(raw, &plan, &launches, &swallowed, &demands).map(Some)
 }
 
 /// Every node of a graph that is about to run has a full device name. Graphs that are being frozen,

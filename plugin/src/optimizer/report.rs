@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
 use tensorlift_cluster::{Placement, Reason};
 use tensorlift_graph::{Graph, NodeId};
 
 use super::Plan;
+use super::emit::Launch;
 
 /// What a cluster is called: the name of its last computing node.
 pub(super) fn label<'a>(graph: &'a Graph, members: &[NodeId]) -> &'a str {
@@ -15,19 +17,24 @@ pub(super) fn label<'a>(graph: &'a Graph, members: &[NodeId]) -> &'a str {
 }
 
 /// Logs the clusters, and the other computing nodes by op and reason.
-pub(super) fn log(Plan { graph, clustering, .. }: &Plan) {
+pub(super) fn log(Plan { graph, clustering, .. }: &Plan, launches: &[Launch]) {
     if !log::log_enabled!(log::Level::Info) {
         return;
     }
     let clusters = clustering.clusters();
     let mut lines =
         vec![format!("a graph of {} nodes has {} cluster(s)", graph.len(), clusters.len())];
-    for members in clusters {
+    for (members, launch) in clusters.iter().zip(launches) {
         let nodes: usize = members.iter().map(|&id| graph[id].total_nodes()).sum();
-        lines.push(format!("  cluster '{}': {nodes} nodes", label(graph, members)));
+        let updates = match launch.writes.len() {
+            0 => String::new(),
+            count => format!(", and {count} update(s) of variables"),
+        };
+        lines.push(format!("  cluster '{}': {nodes} nodes{updates}", label(graph, members)));
     }
     let mut outside = BTreeMap::<_, usize>::new();
-    for id in graph.ids() {
+    let applied: FxHashSet<_> = launches.iter().flat_map(|launch| &launch.writes).collect();
+    for id in graph.ids().filter(|id| !applied.contains(id)) {
         match clustering.placement(id) {
             Placement::Cluster(_)
             | Placement::Outside(Reason::Boundary | Reason::Constant | Reason::NothingToCompute) => {

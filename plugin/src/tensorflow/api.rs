@@ -13,6 +13,13 @@ const LIBRARY: &str = "libtensorflow_cc.so.2";
 /// `int tensorflow::GetPerThreadMaxParallelism()`.
 const THREAD_LIMIT: &[u8] = b"_ZN10tensorflow26GetPerThreadMaxParallelismEv";
 
+/// `GrapplerItem::AddDevice(const std::string&)`, whose name shows which `std::string` that is.
+const USES_GNU_STRINGS: &[u8] = b"_ZN10tensorflow8grappler12GrapplerItem9AddDeviceE\
+    RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE";
+
+/// The first version whose `GrapplerItem` is not known to begin as [`ItemStart`] does.
+const FIRST_UNKNOWN_ITEM: [u32; 2] = [2, 23];
+
 macro_rules! opaque {
     ($($name:ident)*) => {
         $(#[repr(C)] pub(crate) struct $name([u8; 0]);)*
@@ -22,6 +29,14 @@ macro_rules! opaque {
 opaque! {
     RawStatus RawTensor RawItem OpBuilder ShapeContext KernelBuilder RawConstruction RawContext
     DoneCallback LockHolder RawGraph ImportOptions Operation SessionOptions RawSession
+}
+
+/// How the C++ class behind a `TF_GrapplerItem` begins: its virtual table, and the string `id`.
+#[repr(C)]
+pub(crate) struct ItemStart {
+    _virtual_table: *const c_void,
+    pub id: *const u8,
+    pub id_length: usize,
 }
 
 /// `TF_Buffer`.
@@ -104,6 +119,7 @@ macro_rules! functions {
             $(pub $name: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
             /// It is no part of the C ABI, so a TensorFlow may lack it.
             thread_limit: Option<unsafe extern "C" fn() -> c_int>,
+            uses_gnu_strings: bool,
             _library: Library,
         }
 
@@ -116,6 +132,7 @@ macro_rules! functions {
                     Ok(Self {
                         $($name: *library.get(stringify!($name).as_bytes())?,)*
                         thread_limit: library.get(THREAD_LIMIT).ok().map(|function| *function),
+                        uses_gnu_strings: library.get::<*const c_void>(USES_GNU_STRINGS).is_ok(),
                         _library: library,
                     })
                 }
@@ -216,6 +233,11 @@ pub(crate) fn is_at_least(version: [u32; 2]) -> bool {
     // SAFETY: TensorFlow returns a static string.
     let own = unsafe { CStr::from_ptr((api().TF_Version)()) }.to_string_lossy();
     own.split('.').map_while(|number| number.parse::<u32>().ok()).ge(version)
+}
+
+/// Whether an item may be read as an [`ItemStart`].
+pub(super) fn knows_item_layout() -> bool {
+    api().uses_gnu_strings && !is_at_least(FIRST_UNKNOWN_ITEM)
 }
 
 /// How many threads an op may use if it runs on this one. `tf.data`, whose own threads fill the
