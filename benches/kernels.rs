@@ -35,6 +35,9 @@ const CONVOLUTIONS: [(usize, usize, usize, usize); 11] = [
     (14, 1, 384, 64),
 ];
 
+const TURNS: usize = 15;
+const TURN: Duration = Duration::from_millis(15);
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let threads = std::thread::available_parallelism()?.get();
@@ -50,8 +53,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!(
         "| Kernel, {threads} threads | µs | GFLOP/s | Share of peak | Compile, µs |\n| --- | ---: | ---: | ---: | ---: |"
     );
-    // The best of several, since a busy machine only ever lowers it.
-    let peak = (0..10).map(|_| peak_gflops(threads)).fold(f64::NAN, f64::max);
+
     for (name, op, input, weight) in
         products.into_iter().chain(convolutions).filter(|case| case.0.contains(&filter))
     {
@@ -67,17 +69,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let executable = compile(&program, &Options::default(), None)?;
         let compiling = start.elapsed();
         let weights = PreparedWeights::default();
-        let time = median(|| {
+        let mut run = || {
             let context = RunContext { threads, weights: Some(&weights), ..RunContext::default() };
             black_box(executable.run(&mut args, context)).expect("the run succeeds");
-        });
-        let rate = flops as f64 / time.as_secs_f64() / 1e9;
-        let share = 100.0 * rate / peak;
-        println!(
-            "| {name} | {} | {rate:.0} | {share:.0}% | {} |",
-            time.as_micros(),
-            compiling.as_micros()
-        );
+        };
+        // The two take turns, since a shared machine's speed changes from second to second.
+        let turn = |_| (flops as f64 / seconds(&mut run) / 1e9, peak_gflops(threads));
+        let turns: Vec<_> = (0..TURNS).map(turn).collect();
+        let rate = median(turns.iter().map(|turn| turn.0).collect());
+        let share = median(turns.iter().map(|(rate, peak)| 100.0 * rate / peak).collect());
+        let (time, compiling) = (flops as f64 / rate / 1e3, compiling.as_micros());
+        println!("| {name} | {time:.0} | {rate:.0} | {share:.0}% | {compiling} |");
     }
     Ok(())
 }
@@ -86,16 +88,21 @@ fn ones(shape: &[usize]) -> Result<Tensor> {
     Tensor::from_slice(shape, &vec![1.0f32; Type::new(DType::F32, shape).elements()])
 }
 
-fn median(mut run: impl FnMut()) -> Duration {
+/// The median time of the runs in one turn.
+fn seconds(mut run: impl FnMut()) -> f64 {
     let mut times = Vec::new();
     let start = Instant::now();
-    while times.len() < 5 || start.elapsed() < Duration::from_millis(150) {
+    while times.len() < 3 || start.elapsed() < TURN {
         let before = Instant::now();
         run();
-        times.push(before.elapsed());
+        times.push(before.elapsed().as_secs_f64());
     }
-    times.sort();
-    times[times.len() / 2]
+    median(times)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// What independent multiply-adds on registers reach, on all threads at once.
@@ -132,8 +139,7 @@ fn peak_gflops(threads: usize) -> f64 {
         Isa::Portable => return f64::NAN,
     };
     // SAFETY: the CPU has the instruction set of the function chosen.
-    let rate =
-        || (2 * lanes * SUMS * STEPS) as f64 / median(|| unsafe { burn() }).as_secs_f64() / 1e9;
+    let rate = || (2 * lanes * SUMS * STEPS) as f64 / seconds(|| unsafe { burn() }) / 1e9;
     std::thread::scope(|scope| {
         let all: Vec<_> = (0..threads).map(|_| scope.spawn(rate)).collect();
         all.into_iter().map(|thread| thread.join().expect("the thread ends")).sum()

@@ -1,5 +1,7 @@
 //! What steers a compile, and how one fails.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// An instruction set to compile for.
@@ -63,6 +65,13 @@ impl Isa {
             Self::Avx2 => 32,
             Self::Avx512 => 64,
         }
+    }
+}
+
+impl fmt::Display for Isa {
+    /// The name that settings use.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 
@@ -141,7 +150,7 @@ pub enum CompileError {
     #[error(transparent)]
     Program(#[from] tensorlift_ir::Error),
     /// The options name an instruction set that this CPU lacks.
-    #[error("this CPU cannot run {0:?} code")]
+    #[error("this CPU cannot run {0} code")]
     IsaUnavailable(Isa),
     /// A fault in tensorlift itself, or executable memory that the system refused.
     #[error("internal compiler error: {0}")]

@@ -6,7 +6,8 @@ use tensorlift_ir::{Program, Result};
 use crate::emit::{Image, emit};
 use crate::loops::Function;
 use crate::passes::{
-    Recipe, expand, hoist, multiply_sequences, simplify, split_batches, split_off_weights, tidy,
+    BAND_BYTES, Recipe, expand, hoist, multiply_sequences, simplify, split_batches,
+    split_into_bands, split_off_weights, tidy,
 };
 use crate::plan::{Plan, Planner, Preparation};
 use crate::{CompileError, Dump, Options, Pass};
@@ -49,6 +50,9 @@ pub(crate) fn plan(
     program = after("simplify", simplify(&program, optional)?);
     if options.runs(Pass::Hoist) {
         program = multiply_sequences(&split_batches(&program)?)?;
+    }
+    if options.runs(Pass::Fuse) {
+        program = split_into_bands(&program, BAND_BYTES)?;
     }
     program = after("expand", tidy(&simplify(&expand(&program, options)?, optional)?)?);
     if options.runs(Pass::Hoist) {

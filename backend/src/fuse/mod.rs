@@ -14,7 +14,7 @@ mod stored;
 mod width;
 
 pub(crate) use layout::{Cuts, Layout};
-pub(crate) use nest::{Access, Kind, Nest};
+pub(crate) use nest::{Access, Kind, Nest, Panels};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use stored::{TINY, owner};
 use tensorlift_ir::{Alias, Op, Program, Value};

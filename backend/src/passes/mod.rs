@@ -1,6 +1,7 @@
 //! Passes from program to program. Each keeps every value and every failure as it was.
 
 mod axes;
+mod bands;
 mod batch;
 mod expand;
 mod hoist;
@@ -12,6 +13,7 @@ mod simplify;
 
 use std::sync::Arc;
 
+pub(crate) use bands::{BAND_BYTES, split_into_bands};
 pub(crate) use batch::split_batches;
 pub(crate) use expand::expand;
 pub(crate) use hoist::hoist;

@@ -36,7 +36,7 @@ impl Products<'_> {
         }
         let right = without_batch_broadcast(b, right);
         let packs = self.options.runs(Pass::Pack) && (self.reused || m >= PACK_FROM_ROWS);
-        if packs && let Some(width) = panel_width(self.options, b.dtype(left), m, n) {
+        if packs && let Some(width) = panel_width(self.options, b.dtype(left), [m, k, n]) {
             let is_large = m.min(n) >= COPY_LEFT_FROM && k >= 2 * COPY_LEFT_FROM;
             let copies = is_large && is_transposed_buffer(b, left);
             let left = if copies { b.push(Op::Copy, &[left])? } else { left };

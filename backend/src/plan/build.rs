@@ -266,7 +266,7 @@ impl RoutineBuilder<'_, '_> {
                 Memory::Scratch => Base::Scratch,
                 Memory::Nowhere => Base::Zero,
             };
-            StreamStart { base, offset: stream.offset, advances: stream.advances }
+            StreamStart { base, offset: stream.offset, advances: stream.task_advances }
         };
         let streams = kernel.streams.into_iter().map(start).collect();
         Launch { kernel: self.describe(unit), function, streams, loops: kernel.loops }

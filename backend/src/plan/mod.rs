@@ -119,15 +119,14 @@ impl Launch {
     #[inline]
     pub fn enter_task(
         &self,
-        mut task: usize,
+        task: usize,
         mut advance: impl FnMut(usize, isize),
     ) -> SmallVec<[usize; 12]> {
         let mut counts = SmallVec::from_elem(0, 2 * self.loops.len());
-        for (at, outer) in self.loops.iter().enumerate().rev() {
+        for (at, outer) in self.loops.iter().enumerate() {
             let (mut begin, mut end) = (0, outer.tiles);
             if outer.parts > 1 {
-                let part = task % outer.parts;
-                task /= outer.parts;
+                let part = task / outer.unit % outer.parts;
                 (begin, end) =
                     (outer.tiles * part / outer.parts, outer.tiles * (part + 1) / outer.parts);
                 for (position, stream) in self.streams.iter().enumerate() {

@@ -4,11 +4,12 @@
 //! that is busy, asleep or could not start its threads only makes a kernel slower.
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+use std::{iter, ptr};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -36,29 +37,43 @@ struct Worker {
     placement: Placement,
 }
 
+/// Does the tasks that it is given, on the thread of this number.
+pub(super) type Work<'a> = dyn Fn(&mut dyn Iterator<Item = usize>, usize) + Sync + 'a;
+
 struct Job<'a> {
-    work: &'a (dyn Fn(usize, usize) + Sync),
+    work: &'a Work<'a>,
     /// Each thread starts on a range of its own, so that it finds its last results in its cache.
     shares: SmallVec<[Share; 4]>,
 }
 
-#[repr(align(64))]
-struct Share {
-    next: AtomicUsize,
-    end: usize,
+/// A range of tasks: the first in the low half, and the end in the high one. Cache lines are fetched
+/// in pairs, so it has two to itself.
+#[repr(align(128))]
+struct Share(AtomicU64);
+
+impl Share {
+    fn new(tasks: Range<usize>) -> Self {
+        Self(AtomicU64::new((tasks.end as u64) << 32 | tasks.start as u64))
+    }
+
+    /// The owner takes from the front and others from the back, so that each has neighbouring tasks.
+    fn take(&self, is_owner: bool) -> Option<usize> {
+        let ends = |range: u64| (range as u32, (range >> 32) as u32);
+        let shortened = |range| {
+            let (first, end) = ends(range);
+            (first < end).then(|| if is_owner { range + 1 } else { range - (1 << 32) })
+        };
+        let (first, end) = ends(self.0.fetch_update(Relaxed, Relaxed, shortened).ok()?);
+        Some(if is_owner { first } else { end - 1 } as usize)
+    }
 }
 
 impl Job<'_> {
     fn take_part(&self, thread: usize) {
         let (before, from_own) = self.shares.split_at(thread);
-        for share in from_own.iter().chain(before) {
-            while share.next.load(Relaxed) < share.end {
-                let task = share.next.fetch_add(1, Relaxed);
-                if task < share.end {
-                    (self.work)(task, thread);
-                }
-            }
-        }
+        let shares = from_own.iter().chain(before).enumerate();
+        let mut tasks = shares.flat_map(|(at, share)| iter::from_fn(move || share.take(at == 0)));
+        (self.work)(&mut tasks, thread);
     }
 }
 
@@ -80,11 +95,11 @@ impl Pool {
         }
     }
 
-    /// Calls `work(task, thread)` once for each task, with `thread < threads`. No two calls at the
-    /// same time have the same `thread`. `work` must not panic.
-    pub fn run(&'static self, tasks: usize, threads: usize, work: &(dyn Fn(usize, usize) + Sync)) {
+    /// Gives each task to one call of `work`, on a thread whose number is below `threads`. No two
+    /// calls at the same time have the same number. `work` must not panic.
+    pub fn run(&'static self, tasks: usize, threads: usize, work: &Work<'_>) {
         let Some(mut workers) = self.workers.try_lock() else {
-            return (0..tasks).for_each(|task| work(task, 0));
+            return work(&mut (0..tasks), 0);
         };
         let threads = threads.min(tasks);
         while workers.len() + 1 < threads
@@ -92,10 +107,7 @@ impl Pool {
         {
             workers.push(worker);
         }
-        let share = |i| Share {
-            next: AtomicUsize::new(tasks * i / threads),
-            end: tasks * (i + 1) / threads,
-        };
+        let share = |i| Share::new(tasks * i / threads..tasks * (i + 1) / threads);
         let job = Job { work, shares: (0..threads).map(share).collect() };
         self.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
         self.epoch.fetch_add(1, SeqCst);

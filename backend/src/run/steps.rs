@@ -138,25 +138,28 @@ impl Machine<'_> {
     unsafe fn launch(&self, frame: &Frame<'_>, launch: &Launch) {
         let (code, scratch_bytes) = (self.code, self.plan.scratch_bytes);
         let memory = Shared((frame, self.scratch));
-        let work = |task: usize, thread: usize| {
+        let work = |tasks: &mut dyn Iterator<Item = usize>, thread: usize| {
             let &(frame, scratch) = memory.get();
             let start = |base| match base {
                 Base::Buffer(buffer) => frame.address(buffer),
                 Base::Scratch => scratch.wrapping_add(thread * scratch_bytes),
                 Base::Zero => ptr::null_mut(),
             };
-            let mut streams: Addresses =
+            let starts: Addresses =
                 launch.streams.iter().map(|s| start(s.base).wrapping_offset(s.offset)).collect();
-            let counts = launch.enter_task(task, |stream, bytes| {
-                streams[stream] = streams[stream].wrapping_offset(bytes)
-            });
-            // SAFETY: the function was generated for these streams, and the counts name a box of its
-            // tiles, whose accesses lie inside the frame's buffers and this thread's scratch memory.
-            unsafe { code.call(launch.function, streams.as_mut_ptr(), counts.as_ptr()) };
+            for task in tasks {
+                let mut streams = Addresses::from_slice(&starts);
+                let counts = launch.enter_task(task, |stream, bytes| {
+                    streams[stream] = streams[stream].wrapping_offset(bytes)
+                });
+                // SAFETY: the function was generated for these streams, and the counts name a box of
+                // its tiles, whose accesses lie inside the frame's buffers and this thread's scratch.
+                unsafe { code.call(launch.function, streams.as_mut_ptr(), counts.as_ptr()) };
+            }
         };
         match (self.team, launch.tasks()) {
             (Some((pool, threads)), tasks @ 2..) => pool.run(tasks, threads, &work),
-            (_, tasks) => (0..tasks).for_each(|task| work(task, 0)),
+            (_, tasks) => work(&mut (0..tasks), 0),
         }
     }
 
@@ -188,13 +191,15 @@ impl Machine<'_> {
         let (plan, code, cancel) = (self.plan, self.code, self.cancel);
         let memory = Shared((frame, self.scratch));
         let outcomes: Vec<_> = loops.iter().map(|_| Mutex::new(Ok(Ok(())))).collect();
-        pool.run(loops.len(), threads, &|task, thread| {
+        pool.run(loops.len(), threads, &|tasks, thread| {
             let &(frame, scratch) = memory.get();
             let scratch = scratch.wrapping_add(thread * plan.scratch_bytes);
             let mut machine = Machine { plan, code, team: None, scratch, cancel, profile: None };
-            // SAFETY: the loops of one step share only buffers that none of them writes.
-            let run = AssertUnwindSafe(|| unsafe { machine.repeat(frame, &loops[task]) });
-            *outcomes[task].lock() = catch_unwind(run);
+            for task in tasks {
+                // SAFETY: the loops of one step share only buffers that none of them writes.
+                let run = AssertUnwindSafe(|| unsafe { machine.repeat(frame, &loops[task]) });
+                *outcomes[task].lock() = catch_unwind(run);
+            }
         });
         let mut outcomes = outcomes.into_iter().map(Mutex::into_inner);
         outcomes.try_for_each(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))

@@ -22,7 +22,9 @@ pub(crate) struct Stream {
     /// Where it starts, in bytes.
     pub offset: isize,
     /// How far each axis's loop moves it, in bytes.
-    pub advances: Advances,
+    advances: Advances,
+    /// How far a task's start lies on for each tile that comes before it.
+    pub task_advances: Advances,
 }
 
 pub(crate) type Advances = SmallVec<[isize; 6]>;
@@ -57,7 +59,12 @@ impl Code {
         // Accesses that lie close together share a pointer and differ in a 32-bit displacement.
         let id =
             *self.stream_ids.entry((memory, advances, offset >> 30)).or_insert_with_key(|key| {
-                self.streams.push(Stream { memory, offset, advances: key.1.clone() });
+                self.streams.push(Stream {
+                    memory,
+                    offset,
+                    advances: key.1.clone(),
+                    task_advances: key.1.clone(),
+                });
                 self.streams.len() - 1
             });
         for scope in &mut self.scopes {
@@ -68,6 +75,11 @@ impl Code {
             }
         }
         (id, offset - self.streams[id].offset)
+    }
+
+    /// Makes a stream ignore where on these axes a task begins.
+    pub fn restart_with_each_task(&mut self, stream: usize, axes: &[usize]) {
+        axes.iter().for_each(|&axis| self.streams[stream].task_advances[axis] = 0);
     }
 
     /// A value that depends on nothing but its operands and its stream's position.

@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use tensorlift_ir::DType;
 
 use super::code::{Advances, Code, Memory, Stream};
+use super::tasks::Tasks;
 use super::terms::{Stage, TermId, TermKind, Terms};
 use super::tiling::{Axis, Tiling};
 use crate::fuse::{self, Layout, Nest};
@@ -34,12 +35,14 @@ pub(super) fn generate(
     nest: &Nest,
     terms: &Terms,
     tiling: &Tiling,
+    tasks: &Tasks,
 ) -> (Function, Vec<Stream>, usize) {
     let vector = tiling.axes[tiling.vector];
     let mut generator = Generator {
         nest,
         terms,
         tiling,
+        tasks,
         across_lanes: terms.varying(|layout| vector.stride(layout) != 0, !tiling.vector_in_row()),
         code: Code::new(),
         spans: vec![1; tiling.axes.len()],
@@ -56,6 +59,7 @@ struct Generator<'a> {
     nest: &'a Nest,
     terms: &'a Terms,
     tiling: &'a Tiling,
+    tasks: &'a Tasks,
     /// Which terms differ from lane to lane.
     across_lanes: Vec<bool>,
     code: Code,
@@ -145,7 +149,7 @@ impl Generator<'_> {
             _ => None,
         });
         let (Some((load, size)), Some(panels)) = (panel_load, self.nest.panels) else { return };
-        let tiles = |a: usize| tiling.axes[a].extent.div_ceil(tiling.axes[a].tile) as isize;
+        let tiles = |a: usize| self.tasks.tiles_per_panel(a) as isize;
         let row_tiles: isize = tiling.rows_per_panel().iter().map(|&a| tiles(a)).product();
         if !PREFETCH_ROW_TILES.contains(&row_tiles) {
             return;
@@ -165,7 +169,14 @@ impl Generator<'_> {
         }
         let next_panel = (load.layout.offset + width * depth) * size;
         let (stream, offset) = self.code.stream(Memory::Buffer(load.buffer), next_panel, advances);
-        self.code.push(Stmt::Prefetch(stream, offset));
+        if self.tasks.by_row_blocks {
+            // Every block fetches the whole panel.
+            self.code.restart_with_each_task(stream, tiling.rows_per_panel());
+        }
+        let steps = tiling.row.last().map_or(1, |&a| self.spans[a]) as isize;
+        for line in (0..per_step * steps).step_by(64) {
+            self.code.push(Stmt::Prefetch(stream, offset + line));
+        }
     }
 
     /// Repeats points over the current span of each axis, the vector axis fastest.

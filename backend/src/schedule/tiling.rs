@@ -6,9 +6,9 @@ use tensorlift_ir::DType;
 
 use super::terms::{Stage, TermKind, Terms};
 use crate::emit::{lanes_for, vector_registers};
-use crate::fuse::{Layout, Nest, TINY};
+use crate::fuse::{Layout, Nest, Panels, TINY};
 use crate::loops::{Lane, LaneOp};
-use crate::{Options, Pass};
+use crate::{Isa, Options, Pass};
 
 /// Two multiply-add units with a latency of four need this many independent sums.
 const BUSY_ACCUMULATORS: usize = 8;
@@ -20,8 +20,22 @@ const UNROLL_FROM_VECTORS: usize = 32;
 const MAX_TILE_TERMS: usize = 600;
 /// The wide emitter loads this many neighbouring strided vectors as one block.
 const TRANSPOSED_AT_ONCE: usize = 4;
-/// A packed matrix of up to this size stays in the second-level cache while the rows stream by.
-const RESIDENT_PANELS_BYTES: usize = 256 << 10;
+/// Every thread fetches a packed matrix of up to this size whole, and streams its rows by it.
+const RESIDENT_PANELS_BYTES: usize = 48 << 10;
+
+/// From this depth on, a panel of full width and the next one crowd the second-level cache.
+const NARROW_PANELS_FROM_DEPTH: usize = 1024;
+
+/// Among this few vectors of columns, a thin last panel leaves threads with unequal work.
+const FEW_VECTORS: usize = 16;
+
+/// The steps of a large product's sum in one pass of its loop, whose own instructions slow a busy core.
+const UNROLLED_STEPS: usize = 4;
+const UNROLL_STEPS_FROM_VECTORS: usize = 1 << 13;
+
+/// Lines that lie a multiple of this far apart compete for the ways of one set of the first-level cache.
+const CACHE_WAY_BYTES: usize = 4096;
+const CACHE_WAYS: usize = 8;
 
 /// One digit of the nest's counter.
 #[derive(Clone, Copy, Debug)]
@@ -58,16 +72,19 @@ pub(super) struct Tiling {
     pub cycles: usize,
 }
 
-/// The width of the panels that the right side of an `m` by `n` product is packed in, or `None` if
-/// it has too few columns to fill vectors.
-pub(crate) fn panel_width(options: &Options, dtype: DType, m: usize, n: usize) -> Option<usize> {
+/// The width of the panels that the right side of a product of `m` by `k` and `k` by `n` is packed in,
+/// or `None` if it has too few columns to fill vectors.
+pub(crate) fn panel_width(options: &Options, dtype: DType, [m, k, n]: [usize; 3]) -> Option<usize> {
     let lane = Lane::of(dtype);
     let lanes = lanes_with(options, &[lane], &[(LaneOp::Mul, lane), (LaneOp::Add, lane)]);
+    let usual = if k < NARROW_PANELS_FROM_DEPTH { vector_registers(options.isa) / 8 } else { 2 };
     // Few rows need more columns to keep enough sums in flight.
-    let vectors = (vector_registers(options.isa) / 8).max(BUSY_ACCUMULATORS.div_ceil(m));
+    let least = BUSY_ACCUMULATORS.div_ceil(m).max(2);
+    let (most, all) = (usual.max(least), n.div_ceil(lanes));
     // Panels of equal width leave no thin one at the end.
-    let all = n.div_ceil(lanes);
-    (n > 1 && n * 4 > lanes).then(|| lanes * all.div_ceil(all.div_ceil(vectors)))
+    let exact = (least..=most).rfind(|&vectors| all <= FEW_VECTORS && all % vectors == 0);
+    let vectors = exact.unwrap_or_else(|| all.div_ceil(all.div_ceil(most)));
+    (n > 1 && n * 4 > lanes).then_some(lanes * vectors)
 }
 
 fn lanes_with(options: &Options, lanes: &[Lane], ops: &[(LaneOp, Lane)]) -> usize {
@@ -99,7 +116,10 @@ impl Tiling {
         let mut tiling =
             Self { lanes, cycles: cycles(vector), axes, vector, outer, row, interleave: 1 };
         tiling.order_loops(nest, terms);
-        tiling.size_tile(nest, terms, vector_registers(options.isa));
+        match nest.panels {
+            Some(panels) => tiling.size_product_tile(nest, terms, panels, options.isa),
+            None => tiling.size_tile(nest, terms, vector_registers(options.isa)),
+        }
         tiling
     }
 
@@ -110,6 +130,17 @@ impl Tiling {
     /// The axes of a matrix product whose loops lie inside the loop over panels.
     pub fn rows_per_panel(&self) -> &[usize] {
         self.outer.rsplit(|&a| a == self.vector).next().unwrap_or_default()
+    }
+
+    /// For a matrix product: how many elements apart the rows of its left side are, and their size.
+    pub fn left_rows(&self, nest: &Nest, terms: &Terms) -> Option<(usize, usize)> {
+        let axis = self.axes[nest.panels.and(self.row_axis())?];
+        terms.all.iter().find_map(|term| match &term.kind {
+            TermKind::Load(left, dtype) if left.layout.moves_below(nest.row) => {
+                Some((axis.stride(&left.layout).unsigned_abs(), dtype.size()))
+            }
+            _ => None,
+        })
     }
 
     fn order_loops(&mut self, nest: &Nest, terms: &Terms) {
@@ -139,14 +170,27 @@ impl Tiling {
         }
     }
 
+    fn size_product_tile(&mut self, nest: &Nest, terms: &Terms, panels: Panels, isa: Isa) {
+        self.axes[self.vector].tile = panels.width;
+        // Cranelift takes too long over more code.
+        let is_large = isa != Isa::Portable && nest.size >= UNROLL_STEPS_FROM_VECTORS * self.lanes;
+        if let Some(&a) =
+            self.row.last().filter(|&&a| is_large && self.axes[a].extent >= 2 * UNROLLED_STEPS)
+        {
+            self.axes[a].tile = UNROLLED_STEPS;
+        }
+        let rows_compete = self
+            .left_rows(nest, terms)
+            .is_some_and(|(stride, size)| (stride * size).is_multiple_of(CACHE_WAY_BYTES));
+        // Beside the sums, registers hold a step of the panel and one element of the left side.
+        let vectors = panels.width.min(panels.columns).div_ceil(self.lanes);
+        let rows = (vector_registers(isa) - vectors - 1) / vectors;
+        self.tile_rows(if rows_compete { rows.min(CACHE_WAYS) } else { rows }, vectors);
+    }
+
     fn size_tile(&mut self, nest: &Nest, terms: &Terms, registers: usize) {
         let (lanes, vector) = (self.lanes, self.vector);
         self.axes[vector].tile = lanes;
-        if let Some(panels) = nest.panels {
-            self.axes[vector].tile = panels.width;
-            let vectors = panels.width.min(panels.columns).div_ceil(lanes);
-            return self.tile_rows(registers * 3 / 4 / vectors, vectors);
-        }
 
         // Short loops inside the vector axis go, and with them any work that they would repeat.
         let stages = || terms.stages.iter().chain([&terms.last]);
@@ -176,16 +220,15 @@ impl Tiling {
             (self.axes[a].tile, self.interleave) = (TRANSPOSED_AT_ONCE, TRANSPOSED_AT_ONCE);
         } else if nest.has_products() && unrolled == 1 {
             let has_rows = self.outer.iter().any(|&a| a != vector);
-            let vectors = self.axes[vector].extent.div_ceil(lanes).min(
-                match (self.vector_in_row(), has_rows) {
-                    (false, true) if taps <= MAX_UNROLLED_TAPS => 1,
-                    (_, true) => 2,
-                    (true, false) => 4,
-                    (false, false) => BUSY_ACCUMULATORS,
-                },
-            );
+            let (vectors, sums) = match (self.vector_in_row(), has_rows) {
+                (false, true) if taps <= MAX_UNROLLED_TAPS => (registers / 16, registers / 2 - 1),
+                (_, true) => (2, BUSY_ACCUMULATORS),
+                (true, false) => (4, BUSY_ACCUMULATORS),
+                (false, false) => (BUSY_ACCUMULATORS, BUSY_ACCUMULATORS),
+            };
+            let vectors = vectors.min(self.axes[vector].extent.div_ceil(lanes));
             self.axes[vector].tile = vectors * lanes;
-            self.tile_rows((BUSY_ACCUMULATORS / vectors).min(registers / 2 - 1), vectors);
+            self.tile_rows((sums / vectors).min(registers / 2 - 1), vectors);
         } else {
             let live = stages().map(|stage| most_live(terms, stage)).max().unwrap_or(1);
             // Spilling some values costs less than waiting on one long chain of instructions.
@@ -205,11 +248,14 @@ impl Tiling {
         })
     }
 
-    /// Tiles the innermost outer axis but the vector one, so that up to `most` rows share loads.
+    /// The innermost outer axis but the vector one.
+    fn row_axis(&self) -> Option<usize> {
+        self.outer.iter().copied().filter(|&a| a != self.vector).max()
+    }
+
+    /// Tiles the [`row_axis`](Self::row_axis), so that up to `most` rows share loads.
     fn tile_rows(&mut self, most: usize, vectors: usize) {
-        let Some(a) = self.outer.iter().copied().filter(|&a| a != self.vector).max() else {
-            return;
-        };
+        let Some(a) = self.row_axis() else { return };
         let extent = self.axes[a].extent;
         // In half cycles per step of the sum; the loop itself takes about one.
         let cost = |rows: usize| {

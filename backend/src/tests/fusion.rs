@@ -57,6 +57,16 @@ fn a_convolution_takes_its_norm_and_residual_as_an_epilogue() {
     assert_eq!(executable.summary().arena_bytes, 0);
 }
 
+/// Random programs are too small for these.
+#[test]
+fn large_products_are_right_at_every_edge() {
+    for [m, k, n] in [[29, 1027, 40], [15, 1024, 70], [50, 67, 160], [3, 1100, 300], [61, 131, 17]]
+    {
+        let product = program(&[&[m, k], &[k, n]], &[1], |b, p| Ok(vec![b.push(Op::Dot, p)?]));
+        assert_eq!(kernels(&*checked(&product)), [format!("matmul {m}x{n} over {k}")]);
+    }
+}
+
 #[test]
 fn all_pairs_over_three_coordinates_need_no_pair_sized_buffer() {
     let executable = checked(&program(&[&[128, 3]], &[], |b, p| {

@@ -1,6 +1,8 @@
 //! Tests of the whole JIT, against the interpreter on unoptimised programs.
 
+mod bands;
 mod fusion;
+mod guarded;
 mod launch;
 mod properties;
 mod random;
@@ -9,6 +11,7 @@ mod replay;
 
 use tensorlift_ir::{Builder, DType, Param, Program, Result, Tensor, Type, Value};
 
+pub(crate) use self::guarded::Guarded;
 use crate::{Executable, Interpreter, Options, RunContext, compile};
 
 /// A program of `F32` parameters.
@@ -34,6 +37,7 @@ fn interpret(program: &Program, args: &[Tensor]) -> Vec<Tensor> {
 fn checked(program: &Program) -> std::sync::Arc<dyn Executable> {
     let args = random::arguments(program, 1);
     replay::check_plan(program, &Options::default());
+    guarded::run_kernels(program, &Options::default(), 1);
     let executable = compile(program, &Options::default(), None).unwrap();
     let results = executable
         .run(&mut args.clone(), RunContext { threads: 2, ..RunContext::default() })

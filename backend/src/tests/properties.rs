@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use tensorlift_ir::{RunError, Tensor};
 
-use super::{assert_close, random, replay};
+use super::{assert_close, guarded, random, replay};
 use crate::{Executable, Interpreter, Isa, Options, Pass, RunContext, compile, load};
 
 fn seeds(default: Range<u64>) -> Range<u64> {
@@ -66,6 +66,20 @@ fn any_pass_can_be_left_out() {
             [Options { disabled_passes: vec![pass], ..Options::default() }],
         );
     }
+}
+
+#[test]
+fn kernels_touch_no_byte_outside_their_buffers() {
+    let mut kernels = 0;
+    for seed in seeds(3000..3200) {
+        for isa in super::tested_isas() {
+            println!("seed {seed}, {isa}");
+            let options = Options { isa, ..Options::default() };
+            kernels += guarded::run_kernels(&random::program(seed), &options, seed);
+        }
+    }
+    println!("{kernels} kernels");
+    assert!(kernels > 0);
 }
 
 /// Planning needs no CPU support, so this covers every instruction set on any machine.

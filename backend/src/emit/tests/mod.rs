@@ -8,7 +8,6 @@ mod random_functions;
 mod scalar_ops;
 mod tiles;
 
-use region::{Allocation, Protection};
 use tensorlift_ir::{DType, ScalarOp, Tensor, Type};
 
 use super::{Code, emit, lanes_for};
@@ -16,40 +15,7 @@ use crate::Isa;
 use crate::loops::{
     self, Access, Expr, Function, Lane, LaneBuilder, LaneOp, Loop, Reg, Stmt, Trips,
 };
-use crate::tests::{is_emulated, tested_isas};
-
-/// Bytes with an inaccessible page right before them or right after.
-struct Guarded {
-    pages: Allocation,
-    start: usize,
-    len: usize,
-}
-
-impl Guarded {
-    fn new(bytes: &[u8], touches_end: bool) -> Self {
-        let page = region::page::size();
-        let inner = bytes.len().next_multiple_of(page).max(page);
-        let pages = region::alloc(inner + 2 * page, Protection::NONE).unwrap();
-        let start = page + if touches_end { inner - bytes.len() } else { 0 };
-        let mut guarded = Self { pages, start, len: bytes.len() };
-        // SAFETY: both ranges lie inside the new allocation.
-        unsafe {
-            let first = guarded.pages.as_ptr::<u8>().add(page);
-            region::protect(first, inner, Protection::READ_WRITE).unwrap();
-            guarded.pointer().copy_from(bytes.as_ptr(), bytes.len());
-        }
-        guarded
-    }
-
-    fn pointer(&mut self) -> *mut u8 {
-        self.pages.as_mut_ptr::<u8>().wrapping_add(self.start)
-    }
-
-    fn bytes(&mut self) -> &[u8] {
-        // SAFETY: `new` made these bytes readable, and the borrow keeps the pages.
-        unsafe { std::slice::from_raw_parts(self.pointer(), self.len) }
-    }
-}
+use crate::tests::{Guarded, is_emulated, tested_isas};
 
 /// Collects statements as they come.
 #[derive(Default)]

@@ -1,0 +1,104 @@
+//! Runs the kernels of plans with each buffer against an inaccessible page.
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use rand::rngs::SmallRng;
+use rand::{RngCore, SeedableRng};
+use region::{Allocation, Protection};
+use tensorlift_ir::Program;
+
+use crate::emit::Code;
+use crate::plan::{Base, Launch, Plan, Routine, Step};
+use crate::{Options, pipeline};
+
+/// Bytes with an inaccessible page right before them or right after.
+pub struct Guarded {
+    pages: Allocation,
+    start: usize,
+    len: usize,
+}
+
+impl Guarded {
+    pub fn new(bytes: &[u8], touches_end: bool) -> Self {
+        let page = region::page::size();
+        let inner = bytes.len().next_multiple_of(page).max(page);
+        let pages = region::alloc(inner + 2 * page, Protection::NONE).unwrap();
+        let start = page + if touches_end { inner - bytes.len() } else { 0 };
+        let mut guarded = Self { pages, start, len: bytes.len() };
+        // SAFETY: both ranges lie inside the new allocation.
+        unsafe {
+            let first = guarded.pages.as_ptr::<u8>().add(page);
+            region::protect(first, inner, Protection::READ_WRITE).unwrap();
+            guarded.pointer().copy_from(bytes.as_ptr(), bytes.len());
+        }
+        guarded
+    }
+
+    pub fn pointer(&mut self) -> *mut u8 {
+        self.pages.as_mut_ptr::<u8>().wrapping_add(self.start)
+    }
+
+    pub fn bytes(&mut self) -> &[u8] {
+        // SAFETY: `new` made these bytes readable, and the borrow keeps the pages.
+        unsafe { std::slice::from_raw_parts(self.pointer(), self.len) }
+    }
+}
+
+/// Runs every kernel on random bytes, so that computed indices lie far out of range. A stray access
+/// ends the process. Gives the number of kernels.
+pub fn run_kernels(program: &Program, options: &Options, seed: u64) -> usize {
+    let (plan, image) = pipeline::compile(program, options, None).unwrap();
+    let (code, rng) = (Code::install(&image).unwrap(), &mut SmallRng::seed_from_u64(seed));
+    let mut pending: Vec<_> = plan.recipes.iter().map(|x| &x.1).chain([&plan.main]).collect();
+    let mut kernels = 0;
+    while let Some(routine) = pending.pop() {
+        for step in &routine.steps {
+            match step {
+                Step::Launch(launch) => {
+                    kernels += 1;
+                    for touches_end in [false, true] {
+                        run(&plan, &code, routine, launch, |length| {
+                            let mut bytes = vec![0; length];
+                            rng.fill_bytes(&mut bytes);
+                            Guarded::new(&bytes, touches_end)
+                        });
+                    }
+                }
+                Step::If { branches, .. } => pending.extend(&**branches),
+                Step::While(loops) => {
+                    pending.extend(loops.iter().flat_map(|it| [&it.condition, &it.body]))
+                }
+                Step::Evaluate { .. } | Step::Update(_) | Step::Check { .. } => {}
+            }
+        }
+    }
+    kernels
+}
+
+fn run(
+    plan: &Plan,
+    code: &Code,
+    routine: &Routine,
+    launch: &Launch,
+    mut allocate: impl FnMut(usize) -> Guarded,
+) {
+    let (mut scratch, mut buffers) =
+        (allocate(plan.scratch_bytes), std::collections::HashMap::new());
+    let mut start = |base| match base {
+        Base::Buffer(id) => {
+            buffers.entry(id).or_insert_with(|| allocate(routine.buffers[id].bytes)).pointer()
+        }
+        Base::Scratch => scratch.pointer(),
+        Base::Zero => ptr::null_mut(),
+    };
+    let starts: Vec<_> =
+        launch.streams.iter().map(|it| start(it.base).wrapping_offset(it.offset)).collect();
+    for task in 0..launch.tasks() {
+        let mut streams = starts.clone();
+        let counts =
+            launch.enter_task(task, |at, bytes| streams[at] = streams[at].wrapping_offset(bytes));
+        // SAFETY: each stream has its buffer, of the size that the plan says.
+        unsafe { code.call(launch.function, streams.as_mut_ptr(), counts.as_ptr()) };
+    }
+}
