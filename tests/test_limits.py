@@ -8,6 +8,7 @@ import pytest
 from text_graphs import node, placeholder, write
 
 INT = "type: DT_INT32"
+FLOAT = "type: DT_FLOAT"
 COMPLEX = "type: DT_COMPLEX64"
 
 
@@ -80,8 +81,8 @@ def of_ones(count, *nodes):
     return [integers("dims", count, 1), integers("one", 1), ones, *nodes]
 
 
-def as_complex(name):
-    return node(name, "Cast", "ones", SrcT=INT, DstT=COMPLEX)
+def cast(name, dtype):
+    return node(name, "Cast", "ones", SrcT=INT, DstT=dtype)
 
 
 GRAPHS = {
@@ -107,9 +108,9 @@ GRAPHS = {
         of_ones(10**8, node("y", "DynamicPartition", "ones", "ones", T=INT, num_partitions="i: 2")),
         "no memory to",
     ),
-    "complex numbers past the cap": (of_ones(10**8, as_complex("y")), "no memory to"),
+    "complex numbers past the cap": (of_ones(10**8, cast("y", COMPLEX)), "no memory to"),
     "a transform past the cap": (
-        of_ones(20_000_003, as_complex("z"), node("y", "FFT", "z", T=COMPLEX)),
+        of_ones(20_000_003, cast("x", FLOAT), node("y", "RFFT", "x", "dims", T=COMPLEX)),
         "no memory to",
     ),
     "indices past the cap": (

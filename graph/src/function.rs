@@ -1,10 +1,12 @@
 //! A graph with arguments and results.
 
+use std::sync::OnceLock;
+
 use rustc_hash::FxHashSet;
 use tensorlift_ir::{self as ir, require};
 
 use crate::limits::{MAX_FUNCTION_DEPTH, MAX_NODES};
-use crate::{Attr, DataType, Graph, Node, NodeId, Output, Result};
+use crate::{Attr, DataType, Effects, Graph, Node, NodeId, Output, Result};
 
 /// A pruned model, a branch, a loop's body or a function of a library. All of its nodes run.
 #[derive(Clone, Debug)]
@@ -14,6 +16,8 @@ pub struct Function {
     results: Vec<Output>,
     total_nodes: usize,
     depth: usize,
+    /// Kept, since a few functions that call each other twice make millions of calls.
+    effects: OnceLock<Effects>,
 }
 
 impl Function {
@@ -25,10 +29,11 @@ impl Function {
         let nested = || graph.nodes().flat_map(Node::functions);
         let total_nodes = graph.len() + nested().map(|inner| inner.total_nodes).sum::<usize>();
         let depth = 1 + nested().map(|inner| inner.depth).max().unwrap_or(0);
+        let effects = OnceLock::new();
         let excess = match (total_nodes > MAX_NODES, depth > MAX_FUNCTION_DEPTH) {
             (true, _) => format!("the graph and its functions have over {MAX_NODES} nodes"),
             (_, true) => format!("functions nest over {MAX_FUNCTION_DEPTH} deep"),
-            _ => return Ok(Self { graph, args, results, total_nodes, depth }),
+            _ => return Ok(Self { graph, args, results, total_nodes, depth, effects }),
         };
         Err(ir::Error::TooLarge(excess).into())
     }
@@ -86,6 +91,12 @@ impl Function {
 
     pub(crate) fn into_graph(self) -> Graph {
         self.graph
+    }
+
+    /// The union of the effects of its nodes.
+    pub(crate) fn effects(&self) -> Effects {
+        let union = || self.graph.nodes().map(Node::effects).fold(Effects::default(), Effects::and);
+        *self.effects.get_or_init(union)
     }
 
     /// Whether any node is stateful.

@@ -309,8 +309,7 @@ impl Node {
         let touches = self.is_stateful();
         let unknown = Effects { reads: touches, writes: touches, checks: false };
         let own = Entry::named(self.op()).first().map_or(unknown, |entry| entry.effects);
-        let inner = self.functions().flat_map(|function| function.graph().nodes());
-        inner.map(Self::effects).fold(own, Effects::and)
+        self.functions().map(|function| function.effects()).fold(own, Effects::and)
     }
 
     /// How much a lowering must know of each input.

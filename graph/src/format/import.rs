@@ -85,8 +85,8 @@ fn link_graph(
         }
     }
     let mut library = Library::new(library);
-    let nodes = nodes.into_iter().map(|x| Unlinked { node: library.link(x.node, 1), ..x });
-    let (nodes, _) = link_inputs(nodes.collect(), &[], |names, _, input| {
+    let nodes = nodes.into_iter().map(|x| Ok(Unlinked { node: library.link(x.node, 1)?, ..x }));
+    let (nodes, _) = link_inputs(nodes.collect::<Result<_>>()?, &[], |names, _, input| {
         let (node, port) = split_port(input);
         Some(vec![Output { node: *names.get(node)?, port }])
     })?;
@@ -149,7 +149,7 @@ impl Library {
     }
 
     /// Gives a node the bodies of its functions. An op that names a body becomes a call.
-    fn link(&mut self, mut node: Node, depth: usize) -> Node {
+    fn link(&mut self, mut node: Node, depth: usize) -> Result<Node> {
         let has_body = self.unread.contains_key(node.op()) || self.read.contains_key(node.op());
         let callee = self.signatures.get(node.op()).filter(|_| has_body);
         if let (Err(_), Some(callee)) = (node.signature(), callee) {
@@ -163,10 +163,16 @@ impl Library {
         }
         for attr in node.attrs.iter_mut().flat_map(|(_, attr)| attr.elements_mut()) {
             if let Attr::FunctionName(name) = attr {
-                *attr = self.function(name, depth);
+                *attr = match self.function(name, depth) {
+                    // Its user is larger still. Only a graph's own node may yet be pruned.
+                    Attr::Unreadable(excess @ ir::Error::TooLarge(_)) if depth > 1 => {
+                        return Err(excess.into());
+                    }
+                    function => function,
+                };
             }
         }
-        node
+        Ok(node)
     }
 
     fn function(&mut self, name: &str, depth: usize) -> Attr {
@@ -198,7 +204,7 @@ impl Library {
         for def in proto.node_def {
             callees.push(self.signatures.contains_key(&def.op).then(|| def.op.clone()));
             let Unlinked { node, inputs } = def.into();
-            nodes.push(Unlinked { node: self.link(node, depth + 1), inputs });
+            nodes.push(Unlinked { node: self.link(node, depth + 1)?, inputs });
         }
         let control: Vec<_> = proto.control_ret.values().map(|node| format!("^{node}")).collect();
         let results = signature.output_arg.iter().map(|arg| proto.ret.get(&arg.name));

@@ -75,6 +75,8 @@ fn functions_that_never_end_or_explode_are_refused() {
         let message = prune(graph).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
+    // The excess shows at the top, so nothing walks millions of calls to find it.
+    assert!(chain(50, 2).nodes().all(|node| node.functions().next().is_none()));
 }
 
 #[test]
