@@ -184,6 +184,7 @@ functions! {
     TF_OpKernelConstruction_GetAttrString(*mut RawConstruction, Text, *mut u8, usize, Status);
     TF_OpKernelConstruction_Failure(*mut RawConstruction, Status);
     TF_NumInputs(*mut RawContext) -> c_int;
+    TF_StepId(*mut RawContext) -> i64;
     TF_GetInput(*mut RawContext, c_int, *mut *mut RawTensor, Status);
     TF_SetOutput(*mut RawContext, c_int, *const RawTensor, Status);
     TF_GetSerializedConfigProto(*mut RawContext, *mut RawBuffer, Status);

@@ -63,8 +63,13 @@ impl Context {
 
     /// The serialised `ConfigProto` of the session or eager context. It is empty if there is none.
     pub(crate) fn config(&self) -> Vec<u8> {
+        // Grappler folds constants outside any step, with no function library to read the config from.
+        // SAFETY: the run lasts.
+        if unsafe { (api().TF_StepId)(self.raw) } == 0 {
+            return Vec::new();
+        }
         let write = api().TF_GetSerializedConfigProto;
-        // SAFETY: the run lasts, and TensorFlow fills the buffer or leaves it empty.
+        // SAFETY: the run lasts and a step has a library. TensorFlow fills the buffer or leaves it empty.
         unsafe { api::filled_buffer(|buffer| write(self.raw, buffer, Status::new().0)) }
     }
 }
