@@ -86,10 +86,7 @@ impl<'a> CountedLoop<'a> {
 
     /// For each part of the state, whether the body writes all its rows and reads none.
     pub fn overwritten(&self) -> Vec<bool> {
-        let body = self.body;
-        let mut uses = vec![0; body.instrs().len()];
-        let operands = body.instrs().iter().flat_map(|instr| &instr.operands);
-        operands.chain(body.results()).for_each(|value| uses[value.index()] += 1);
+        let (body, uses) = (self.body, self.body.use_counts());
         let is_overwritten = |(position, &next): (usize, &Value)| {
             let (Op::DynamicUpdate, &[stack, row, index, ..]) =
                 (&body[next].op, &body[next].operands[..])
@@ -234,7 +231,7 @@ impl Builder {
     }
 
     /// A new program with a parameter for each of `operands`.
-    fn nested(&self, operands: &[Value]) -> Result<(Self, Vec<Value>)> {
+    pub fn nested(&self, operands: &[Value]) -> Result<(Self, Vec<Value>)> {
         let mut inner = Self::new();
         inner.set_origin(self.origin);
         let params = operands.iter().map(|&x| inner.param(Param::new(self.ty(x).clone())));

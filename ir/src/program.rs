@@ -98,6 +98,14 @@ impl Program {
         &self.aliases
     }
 
+    /// For each value, how often it is an operand or a result.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.instrs.len()];
+        let operands = self.instrs.iter().flat_map(|instr| &instr.operands);
+        operands.chain(&self.results).for_each(|value| uses[value.index()] += 1);
+        uses
+    }
+
     /// Whether the program holds a check, at any depth.
     pub fn can_fail(&self) -> bool {
         self.instrs.iter().any(|instr| instr.op.can_fail())

@@ -100,9 +100,7 @@ fn sink(
 
 /// The parts of the state that are only added to, each with its terms.
 fn accumulators(body: &Program, condition: &Program) -> Vec<(usize, Vec<Value>)> {
-    let mut uses = vec![0; body.instrs().len()];
-    let operands = body.instrs().iter().flat_map(|instr| &instr.operands);
-    operands.chain(body.results()).for_each(|value| uses[value.index()] += 1);
+    let uses = body.use_counts();
     let tested = condition.live_values(condition.effects(), |_| false);
     let accumulator = |(state, &next): (usize, &Value)| {
         let (mut pending, mut terms) = (vec![next], Vec::new());

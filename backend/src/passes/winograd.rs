@@ -10,13 +10,13 @@
 //!
 //! Each `v` and `y` reads at affine positions, so each transform is one map, and the last takes an
 //! epilogue. An infinity would turn into NaN on the way. So a tile that reads a number that is not
-//! finite, or is large enough to overflow, takes the direct form's result. The others keep their bits.
+//! finite, or is large enough to overflow, is redone in direct form. The others keep their bits.
 
 use std::sync::Arc;
 
 use tensorlift_ir::BinaryOp::{Add, And, Mul, Sub};
 use tensorlift_ir::{
-    Builder, CompareOp, ConvAxis, DType, Op, Padding, Param, Program, ReduceOp, Result, ScalarOp,
+    Builder, CompareOp, ConvAxis, DType, Op, Padding, Program, ReduceOp, Result, ScalarOp, Shape,
     Size, Tensor, UnaryOp, Value, WindowAxis, sizes,
 };
 
@@ -27,6 +27,9 @@ use crate::target::Target;
 /// No sum exceeds 81 times the channels times the square of this, which is finite up to 2^24 channels.
 const SAFE_MAGNITUDE: f64 = (1u64 << 48) as f64;
 const MAX_CHANNELS: usize = 1 << 24;
+
+/// Unsafe tiles are redone this many at a time, which gives their GEMM enough rows.
+const BLOCK: usize = 16;
 
 /// The inputs of a tile along one axis.
 const TILE: WindowAxis = WindowAxis { size: 4, stride: 2, dilation: 1 };
@@ -46,12 +49,10 @@ pub(super) fn winograd(program: &Program, config: &Config) -> Result<Program> {
 /// Spares most programs a rewrite.
 fn has_candidates(program: &Program, target: &Target) -> bool {
     program.instrs().iter().any(|instr| match &instr.op {
-        Op::Conv(_) => match program[instr.operands[1]].ty.shape[..] {
-            [height, _, channels, _] => {
-                height.hint() == 3 && channels.estimate() >= target.winograd_from_channels
-            }
-            _ => false,
-        },
+        Op::Conv(_) => suits(
+            &Shape::from_iter(program[instr.operands[1]].ty.shape.iter().map(|it| it.exact())),
+            target,
+        ),
         Op::If { then: a, otherwise: b } | Op::While { condition: a, body: b } => {
             has_candidates(a, target) || has_candidates(b, target)
         }
@@ -59,11 +60,15 @@ fn has_candidates(program: &Program, target: &Target) -> bool {
     })
 }
 
+fn suits(filter: &[usize], target: &Target) -> bool {
+    matches!(*filter, [3, 3, channels @ ..=MAX_CHANNELS, filters]
+        if channels.min(filters) >= target.winograd_from_channels)
+}
+
 /// It changes the rounding, so every size that it asks about is guarded.
 fn pays(b: &Builder, target: &Target, axes: &[ConvAxis], x: Value, filter: Value) -> bool {
-    let (&[3, 3, channels, filters], &[n, height, width, depth]) =
-        (&b.exact_shape(filter)[..], &b.shape(x)[..])
-    else {
+    let taps = b.exact_shape(filter);
+    let (true, &[n, height, width, depth]) = (suits(&taps, target), &b.shape(x)[..]) else {
         return false;
     };
     let is_plain = |it: &ConvAxis| (it.stride, it.dilation, it.padding.interior) == (1, 1, 0);
@@ -75,11 +80,10 @@ fn pays(b: &Builder, target: &Target, axes: &[ConvAxis], x: Value, filter: Value
     b.dtype(x) == DType::F32
         && !is_rounded
         && axes.iter().all(is_plain)
-        && depth.exact() == channels
-        && channels.min(filters) >= target.winograd_from_channels
-        && channels <= MAX_CHANNELS
+        && depth.exact() == taps[2]
         && [rows, columns].iter().all(|size| size.at_least(2))
         && (n * rows * columns).at_least(target.winograd_from_pixels)
+        && (n * (rows + 3) * (columns + 3)).fits(DType::I32)
 }
 
 fn convolve(b: &mut Builder, axes: &[ConvAxis], x: Value, filter: Value) -> Result<Value> {
@@ -112,39 +116,100 @@ fn is_safe(b: &mut Builder, x: Value, axes: &[usize]) -> Result<Value> {
     b.reduce(ReduceOp::All, is_small, axes)
 }
 
-/// Which tiles of an image that is padded already are safe, and the direct convolution, with each tile
-/// on axes 2 and 4. If all are safe, a branch skips that work.
+/// Which tiles of an image that is padded already are safe, and the direct convolution of the others,
+/// with each tile on axes 2 and 4. If all are safe, a branch skips the search.
 fn redo_unsafe_tiles(
     b: &mut Builder,
     x: Value,
     filter: Value,
     [n, rows, columns]: [Size; 3],
 ) -> Result<[Value; 2]> {
-    let filters = b.shape(filter)[3];
-    let shapes = [sizes![n, rows, 1, columns, 1, 1], sizes![n, rows, 2, columns, 2, filters]];
+    let (count, filters) = (n * rows * columns, b.shape(filter)[3]);
     let safe = [is_safe(b, x, &[0, 1, 2, 3])?, is_safe(b, filter, &[0, 1, 2, 3])?];
     let operands = [b.binary(And, safe[0], safe[1])?, x, filter, safe[1]];
     let [then, otherwise] = [true, false].map(|skips| {
-        let mut branch = Builder::new();
-        let params = operands[1..].iter().map(|&it| Param { ty: b.ty(it).clone(), weight: false });
-        let params = params.map(|param| branch.param(param)).collect::<Result<Vec<_>>>()?;
+        let (mut branch, params) = b.nested(&operands[1..])?;
         let (b, [x, filter, is_filter_safe]) = (&mut branch, [0, 1, 2].map(|at| params[at]));
+        let zero = b.float(DType::F32, 0.0)?;
+        let zeros = b.broadcast(zero, &[count, filters * 4])?;
         let results = if skips {
-            let zero = b.float(DType::F32, 0.0)?;
-            [b.broadcast(is_filter_safe, &shapes[0])?, b.broadcast(zero, &shapes[1])?]
+            [b.broadcast(is_filter_safe, &[count])?, zeros]
         } else {
             let pixels = is_safe(b, x, &[3])?;
-            let windows = b.push(Op::Window(vec![WindowAxis::POINT, TILE, TILE]), &[pixels])?;
-            let tiles = b.reduce(ReduceOp::All, windows, &[3, 4, 5])?;
-            let tiles = b.binary(And, tiles, is_filter_safe)?;
-            let axis = ConvAxis { stride: 1, dilation: 1, padding: Padding::default() };
-            let y = b.push(Op::Conv(vec![axis; 2]), &[x, filter])?;
-            [b.reshape(tiles, &shapes[0])?, b.reshape(y, &shapes[1])?]
+            let pixels = by_tiles(b, pixels, count)?;
+            let is_kept = b.reduce(ReduceOp::All, pixels, &[1])?;
+            let is_kept = b.binary(And, is_kept, is_filter_safe)?;
+            [is_kept, convolve_directly(b, x, filter, is_kept, zeros)?]
         };
         Result::Ok(Arc::new(branch.finish(&results)))
     });
-    let choice = b.push(Op::If { then: then?, otherwise: otherwise? }, &operands)?;
-    Ok([b.push(Op::Result(0), &[choice])?, b.push(Op::Result(1), &[choice])?])
+    let results = b.push_with_results(Op::If { then: then?, otherwise: otherwise? }, &operands)?;
+    let direct = b.reshape(results[1], &sizes![n, rows, columns, 2, 2, filters])?;
+    let is_kept = b.reshape(results[0], &sizes![n, rows, 1, columns, 1, 1])?;
+    Ok([is_kept, b.transpose(direct, &[0, 1, 3, 2, 4, 5])?])
+}
+
+/// `[n, height, width]` to `[tiles, 16]`.
+fn by_tiles(b: &mut Builder, pixels: Value, count: Size) -> Result<Value> {
+    let windows = b.push(Op::Window(vec![WindowAxis::POINT, TILE, TILE]), &[pixels])?;
+    b.reshape(windows, &sizes![count, 16])
+}
+
+/// Replaces the rows of `y` whose tiles are not kept, a block of those at a time.
+fn convolve_directly(
+    b: &mut Builder,
+    x: Value,
+    filter: Value,
+    is_kept: Value,
+    y: Value,
+) -> Result<Value> {
+    let (shape, count) = (b.shape(x), b.shape(is_kept)[0]);
+    let (queue, length) = positions_of_false(b, is_kept)?;
+    let pixels = shape[..3].iter().product();
+    let (image, positions) = (b.reshape(x, &[pixels, shape[3]])?, b.push(Op::Iota(pixels), &[])?);
+    let positions = b.reshape(positions, &shape[..3])?;
+    let positions = by_tiles(b, positions, count)?;
+    let operands = [y, b.integer(DType::I32, 0)?, length, queue, positions, image, filter];
+
+    let (mut test, params) = b.nested(&operands)?;
+    let goes_on = test.compare(CompareOp::Lt, params[1], params[2])?;
+    let condition = Arc::new(test.finish(&[goes_on]));
+
+    let (mut body, params) = b.nested(&operands)?;
+    let [y, start, _, queue, positions, image, filter] = std::array::from_fn(|at| params[at]);
+    let tiles = body.push(Op::DynamicSlice(sizes![BLOCK]), &[queue, start])?;
+    let positions = rows_at(&mut body, positions, tiles)?;
+    let patches = rows_at(&mut body, image, positions)?;
+    let patches = body.reshape(patches, &sizes![BLOCK, 4, 4, shape[3]])?;
+    let axis = ConvAxis { stride: 1, dilation: 1, padding: Padding::default() };
+    let rows = body.push(Op::Conv(vec![axis; 2]), &[patches, filter])?;
+    let rows = body.reshape(rows, &sizes![BLOCK, body.shape(y)[1]])?;
+    let step = body.integer(DType::I32, BLOCK as i64)?;
+    let next = [body.push(Op::Scatter(None), &[y, tiles, rows])?, body.binary(Add, start, step)?];
+    let body = Arc::new(body.finish(&next));
+    Ok(b.push_with_results(Op::While { condition, body }, &operands)?[0])
+}
+
+/// The positions in a vector that are false, followed by a block or more of -1, and their number.
+fn positions_of_false(b: &mut Builder, flags: Value) -> Result<(Value, Value)> {
+    let count = b.shape(flags)[0];
+    let [none, zero, one] = [-1, 0, 1].map(|it| b.integer(DType::I32, it));
+    let (none, ones) = (none?, b.select(flags, zero?, one?)?);
+    let ranks = b.push(Op::Scan(ReduceOp::Sum, 0), &[ones])?;
+    let slots = b.binary(Add, ranks, none)?;
+    let slots = b.select(flags, none, slots)?;
+    let (empty, all) =
+        (b.broadcast(none, &sizes![count + BLOCK, 1])?, b.push(Op::Iota(count), &[])?);
+    let all = b.reshape(all, &sizes![count, 1])?;
+    let queue = b.push(Op::Scatter(None), &[empty, slots, all])?;
+    Ok((b.reshape(queue, &[count + BLOCK])?, b.reduce(ReduceOp::Sum, ones, &[0])?))
+}
+
+fn rows_at(b: &mut Builder, matrix: Value, indices: Value) -> Result<Value> {
+    let count = b.ty(indices).elements();
+    let indices = b.reshape(indices, &sizes![count, 1])?;
+    let indices = b.broadcast(indices, &[count, b.shape(matrix)[1]])?;
+    b.push(Op::Gather(0), &[matrix, indices])
 }
 
 /// Factors of 1 or -1 along one axis of a value of this rank.

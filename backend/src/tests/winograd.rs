@@ -8,8 +8,8 @@ use super::properties::{self, run};
 use super::symbolic::{input, modules_for};
 use super::tiling::axis;
 use super::{checked_with, compiled, config, program, run_pass, tested_isas};
-use crate::Pass;
 use crate::passes::Config;
+use crate::{Pass, RunContext};
 
 fn convolution(image: [usize; 4], filters: usize, padding: [usize; 2], dtype: DType) -> Program {
     program(&[&image, &[3, 3, image[3], filters]], &[1], |b, p| {
@@ -110,6 +110,28 @@ fn only_tiles_with_numbers_that_are_or_become_infinite_take_the_direct_result() 
             let want = if is_redone { direct[at] } else { undisturbed[at] };
             assert_eq!(got.to_bits(), want.to_bits(), "{odd} in {operand}: {row}, {column}");
         }
+    }
+}
+
+#[test]
+fn the_direct_form_runs_once_for_each_block_of_unsafe_tiles() {
+    let program = convolution([1, 24, 24, 32], 32, [1, 1], DType::F32);
+    let (executable, mut args) = (compiled(&program, &config()), drawn(&program, |_| 1.0));
+    let direct = executable
+        .summary()
+        .kernels
+        .iter()
+        .position(|it| it.description == "matmul 64x32 over 288")
+        .unwrap();
+    // Two tiles read the first pixel of a row, and 24 the whole row.
+    for (pixels, blocks) in [(0, 0), (1, 1), (24, 2)] {
+        let mut image = vec![1.0; 24 * 24 * 32];
+        image[8 * 24 * 32..][..pixels * 32].fill(f32::NAN);
+        args[0] = Tensor::from_slice(args[0].shape(), &image).unwrap();
+        let mut times = Vec::new();
+        let context = RunContext { profile: Some(&mut times), ..Default::default() };
+        executable.run(&mut args, context).unwrap();
+        assert_eq!(times.iter().filter(|time| time.kernel == direct).count(), blocks);
     }
 }
 
