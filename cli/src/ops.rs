@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use tensorlift_graph::{DTypes, Entry, Role};
+use tensorlift_graph::{DTypes, Entry, Role, is_sorted_segment_reduction};
 use tensorlift_runtime::DType;
 
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ fn in_the_plugin(op: &str, entry: &Entry) -> &'static str {
         || entry.is_compiled() && !stays && (effects.reads || effects.writes)
     {
         "in steps"
-    } else if (!entry.is_compiled() || stays) && !op.starts_with("Segment") {
+    } else if (!entry.is_compiled() || stays) && !is_sorted_segment_reduction(op) {
         "TensorFlow"
     } else {
         "compiled"

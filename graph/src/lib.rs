@@ -46,6 +46,6 @@ pub use literal::Literal;
 pub use lower::{Context, Lowered, lower};
 pub use node::Node;
 pub use role::Role;
-pub use segment_counts::segment_count;
+pub use segment_counts::{is_sorted_segment_reduction, segment_count};
 pub use subgraph::{Extraction, Param, ParamKind, Subgraph};
 pub use table::{DTypes, Effects, Entry, HostFn, InputUse};

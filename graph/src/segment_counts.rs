@@ -10,11 +10,16 @@ use crate::{Attr, DataType, Function, Node, NodeId, Result};
 
 pub(crate) const SORTED_OPS: &str = "SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin";
 
+/// Whether the op reduces segments whose ids are sorted.
+pub fn is_sorted_segment_reduction(op: &str) -> bool {
+    SORTED_OPS.split(' ').any(|it| it == op)
+}
+
 impl Node {
     /// Whether [`Function::with_segment_counts`] makes this node one that can be compiled, if its second
     /// input comes from outside its cluster.
     pub fn needs_segment_count(&self) -> bool {
-        SORTED_OPS.split(' ').any(|op| op == self.op())
+        is_sorted_segment_reduction(self.op())
             && self.validate().is_ok()
             && self.attr::<DType>("T").is_ok_and(|dtype| !dtype.is_complex())
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::lower::optimizers::SPARSE_OPS;
 use crate::node::PADDED;
-use crate::{Edge, Graph, Node, NodeId, Output, Result};
+use crate::{Attr, Edge, Graph, Node, NodeId, Output, Result};
 
 /// A node, and the position of one of its inputs.
 type Input = (NodeId, usize);
@@ -16,7 +16,7 @@ type Input = (NodeId, usize);
 impl Node {
     /// Whether compiled code pads the node's values. None of them may then leave its cluster.
     pub fn is_padded(&self) -> bool {
-        self.attr(PADDED) == Ok(true)
+        matches!(self.find_attr(PADDED), Some(Attr::Bool(true)))
     }
 }
 

@@ -11,15 +11,16 @@ use super::{Group, owner};
 const MIN_FREED_BYTES: usize = 64 << 10;
 
 /// Each group as early as it can be, so that small side inputs come before the kernels that need them.
-pub(super) fn by_depth(program: &Program, mut groups: Vec<Group>) -> Vec<Group> {
+pub(super) fn by_depth(program: &Program, groups: Vec<Group>) -> Vec<Group> {
     let mut ready = vec![0; program.instrs().len()];
     let mut ranked = Vec::with_capacity(groups.len());
-    let read: FxHashSet<_> = groups.iter().flat_map(|group| group.reads(program)).collect();
+    let reads = Vec::from_iter(groups.iter().map(|group| group.reads(program)));
+    let read: FxHashSet<_> = reads.iter().flatten().copied().collect();
     let is_final_update = |value: Value| {
         matches!(program[value].op, Op::DynamicUpdate | Op::Scatter(_)) && !read.contains(&value)
     };
-    for group in groups.drain(..) {
-        let depth = group.reads(program).iter().map(|x| ready[x.index()]).max().unwrap_or(0);
+    for (group, reads) in groups.into_iter().zip(&reads) {
+        let depth = reads.iter().map(|x| ready[x.index()]).max().unwrap_or(0);
         for buffer in group.writes() {
             ready[buffer.index()] = ready[buffer.index()].max(depth + 1);
         }
