@@ -76,7 +76,9 @@ def ask(port: int, request: bytes, seconds: float) -> tuple[list[float], bytes]:
 
 def compare(name: str, inputs: object, ports: list[int], clients: int, seconds: float) -> None:
     body = json.dumps({"inputs": inputs})
-    head = f"POST /v1/models/{name}:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    head = (
+        f"POST /v1/models/{name}:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    )
     request = f"{head}\r\n\r\n{body}".encode()
     ours, theirs = (json.loads(ask(port, request, 0.2)[1])["outputs"] for port in ports)
     for key in theirs if isinstance(theirs, dict) else [slice(None)]:
