@@ -192,3 +192,45 @@ def test_a_child_forked_at_any_moment_runs_models(check, mode):
         for thread in threads:
             thread.join()
     """)
+
+
+def test_a_saved_model_is_verified_and_packed_as_it_loads(python, check):
+    python("""
+        import keras, numpy as np
+
+        keras.utils.set_random_seed(0)
+        inputs = keras.Input((6, 128), name="x")
+        x = keras.layers.Conv1D(128, 3)(inputs)
+        x = keras.layers.MultiHeadAttention(4, 32)(x, x)
+        x = keras.layers.Dense(4001)(keras.layers.Flatten()(x))
+        model, x = keras.Model(inputs, x), np.random.default_rng(0).random((3, 6, 128), "f")
+        model.export("model")
+        np.savez("case.npz", x=x, y=model(x), kernel=model.layers[-1].kernel)
+    """)
+    check("""
+        import pathlib
+        case, shard = np.load("case.npz"), next(pathlib.Path("model").rglob("*.data-*"))
+        model, sound = tensorlift.Model("model"), shard.read_bytes()
+
+        # Its last row, which another task reads than its first.
+        at = sound.index(case["kernel"][-1].tobytes())
+        shard.write_bytes(sound.replace(sound[at : at + 64], bytes(64)))
+        with pytest.raises(tensorlift.ModelError, match="checksum does not match"):
+            tensorlift.Model("model")
+
+        for rows in 3, 1, 2:
+            (y,) = model.run({"x": case["x"][:rows]}).values()
+            assert_allclose(y, case["y"][:rows], atol=1e-5)
+        assert {it["weight_bytes"] for it in tensorlift.stats(per_cluster=True)["per_cluster"]} == {0}
+    """)
+
+
+def test_a_graph_loads_from_a_pipe(check):
+    check("""
+        import os
+        out, into = os.pipe()
+        with open(into, "wb") as pipe, open(CLASSIFIER, "rb") as file:
+            pipe.write(file.read())
+        piped, plain = (tensorlift.Model(path).run({"x": np.ones((2, 8))}) for path in (f"/dev/fd/{out}", CLASSIFIER))
+        assert_array_equal(piped["probabilities"], plain["probabilities"])
+    """)

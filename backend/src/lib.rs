@@ -35,7 +35,7 @@ pub use passes::{Pass, Precision};
 pub use run::{PreparedWeights, WorkingMemory};
 pub use target::{Extension, Isa};
 use tensorlift_ir::Program;
-pub use threads::{Job, Scheduler, Shares, Work, for_each_on_threads, map_on_threads};
+pub use threads::{Job, Scheduler, Shares, Work, for_each_on_threads};
 
 /// Compiles a program without symbols on this thread; see [`Module::compile`].
 pub fn compile(

@@ -1,8 +1,9 @@
 //! What steers a compile, and how one fails.
 
 use serde::{Deserialize, Serialize};
+use tensorlift_ir::{Panels, Type};
 
-use crate::passes::{Config, Pass, Precision};
+use crate::passes::{Config, Pass, Precision, expected_panels};
 use crate::target::{Isa, Target};
 
 /// Everything besides the program that compiled code depends on.
@@ -17,6 +18,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// How to hold a matrix or a filter that only products read, as their right side, so that no run
+    /// has to pack it. No panels mean row-major.
+    pub fn panels_for(&self, weight: &Type) -> Vec<Panels> {
+        expected_panels(weight, &self.config())
+    }
+
     pub(crate) fn config(&self) -> Config {
         let target = Target::new(self.isa, !self.disabled_passes.contains(&Pass::Vectorize));
         Config { target, disabled: self.disabled_passes.clone(), precision: self.precision }

@@ -5,8 +5,8 @@ use tensorlift_ir::{Error, Program, Result, Symbols};
 
 use crate::emit::{Image, emit};
 use crate::loops::Function;
-use crate::passes::{Config, Pass, REWRITES, WeightTransform, split_off_weights};
-use crate::plan::{PlanTemplate, Planner, Preparation, WeightPlan};
+use crate::passes::{Config, Pass, REWRITES, WeightTransform, packed_by, split_off_weights};
+use crate::plan::{PlanTemplate, Planner, Preparation, Transform, WeightPlan};
 use crate::{CompileError, Dump};
 
 pub(crate) fn compile(
@@ -62,7 +62,8 @@ pub(crate) fn plan(
         let hash = fingerprint(&program, config);
         let transform = *positions.entry(hash).or_insert(weights.transforms.len());
         if transform == weights.transforms.len() {
-            weights.transforms.push((hash, planner.transform(&program)?));
+            let (packs, routine) = (packed_by(&program), planner.transform(&program)?);
+            weights.transforms.push(Transform { hash, packs, routine });
         }
         weights.preparations.push(Preparation { transform, sources });
     }

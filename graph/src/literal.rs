@@ -121,11 +121,11 @@ impl Literal {
 }
 
 impl TensorProto {
-    /// The type of a tensor of numbers whose `tensor_content` holds each of them.
-    pub(crate) fn dense_type(&self) -> Option<Type> {
+    /// The type of a tensor of numbers, if a `tensor_content` of this length holds each of them.
+    pub(crate) fn dense_type(&self, content_bytes: usize) -> Option<Type> {
         let shape = PartialShape::from(self.tensor_shape.as_ref()?).concrete()?;
         let ty = Type { dtype: DataType::from_code(self.dtype).dtype()?, shape }.checked().ok()?;
-        (ty.bytes() == self.tensor_content.len()).then_some(ty)
+        (ty.bytes() == content_bytes).then_some(ty)
     }
 }
 

@@ -246,6 +246,17 @@ impl Builder {
         self.push(Op::Slice { starts, steps: vec![1; sizes.len()], sizes }, &[x])
     }
 
+    /// [`Op::Gather`] of whole slices along the first axis, one for each element of `indices`.
+    pub fn gather_rows(&mut self, x: Value, indices: Value) -> Result<Value> {
+        let (mut shape, count) = (self.shape(x), self.ty(indices).elements());
+        require!(!shape.is_empty(), "{} has no rows", self.ty(x));
+        let mut column = Sizes::from_elem(Size::ONE, shape.len());
+        (shape[0], column[0]) = (count, count);
+        let indices = self.reshape(indices, &column)?;
+        let indices = self.broadcast(indices, &shape)?;
+        self.push(Op::Gather(0), &[x, indices])
+    }
+
     /// [`Op::Pad`] with zeros.
     pub fn pad_with_zeros(&mut self, x: Value, paddings: &[Padding]) -> Result<Value> {
         let zero = self.integer(self.dtype(x), 0)?;

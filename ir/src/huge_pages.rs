@@ -38,21 +38,26 @@ impl Pages {
         Some(rest.as_mut()?.take(len))
     }
 
+    /// Pages that may never be used, so no neighbour's huge page should cover them.
+    pub(crate) fn reserve(len: usize) -> Option<Self> {
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the kernel chooses an address that nothing uses.
+        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
+        let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED)?;
+        Some(Self { start: start.cast(), len })
+    }
+
     pub(crate) fn start(&self) -> *mut u8 {
         self.start.as_ptr()
     }
 
     /// At least `len` bytes, from the start of a huge page.
     fn map(len: usize) -> Option<Self> {
-        let len = len.next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
-        let (access, kind) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the kernel chooses an address that nothing uses.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
-        let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED)?;
+        let mut pages = Self::reserve(len.next_multiple_of(HUGE_PAGE) + HUGE_PAGE)?;
         // SAFETY: the range is the new mapping, and the advice leaves its contents alone.
-        unsafe { libc::madvise(start.as_ptr(), len, libc::MADV_HUGEPAGE) };
-        let (mut pages, address) = (Self { start: start.cast(), len }, start.addr().get());
+        unsafe { libc::madvise(pages.start().cast(), pages.len, libc::MADV_HUGEPAGE) };
+        let address = pages.start().addr();
         drop(pages.take(address.next_multiple_of(HUGE_PAGE) - address));
         Some(pages)
     }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 #[cfg(target_os = "linux")]
 use crate::huge_pages::Pages;
-use crate::{Error, MAX_TENSOR_BYTES, Result};
+use crate::once::Once;
+use crate::{Error, MAX_TENSOR_BYTES, Panels, Result, Tensor};
 
 /// TensorFlow adopts a buffer without copying only at this alignment.
 const ALIGNMENT: usize = 64;
@@ -94,6 +95,14 @@ impl Block {
         Some(Self::Heap { start: NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, layout })
     }
 
+    /// A block that takes no memory until it is used.
+    fn reserved(capacity: usize) -> Option<Self> {
+        #[cfg(target_os = "linux")]
+        return Some(Self::Mapped { pages: Pages::reserve(capacity)?, capacity });
+        #[cfg(not(target_os = "linux"))]
+        Self::zeroed(capacity)
+    }
+
     fn recycled(len: usize) -> Option<Self> {
         (len >= RECYCLE_FROM_BYTES).then(|| RECYCLED.try_lock())??.take(len)
     }
@@ -141,11 +150,19 @@ pub(crate) struct Storage {
     block: Option<Block>,
     _lender: Option<Box<dyn Send + Sync>>,
     is_writable: bool,
+    packed: Option<Box<Packed>>,
+}
+
+/// The contents of a weight that only products are expected to read.
+struct Packed {
+    parts: Vec<(Panels, Tensor)>,
+    /// Writes the row-major bytes, when something else asks for them.
+    unpack: Once,
 }
 
 // SAFETY: the bytes are owned by `block` or by the lender, which are both `Send`.
 unsafe impl Send for Storage {}
-// SAFETY: writing needs `&mut Storage`.
+// SAFETY: writing needs `&mut Storage`, except for unpacking, which every reader waits for.
 unsafe impl Sync for Storage {}
 
 impl Storage {
@@ -156,16 +173,20 @@ impl Storage {
             return Err(Error::TooLarge(message));
         }
         let capacity = capacity_for(len);
-        let block = Block::recycled(capacity)
-            .or_else(|| Block::zeroed(capacity))
-            .ok_or_else(|| Error::TooLarge(format!("no memory for a tensor of {len} bytes")))?;
-        Ok(Self {
-            data: block.aligned(),
-            len,
-            block: Some(block),
-            _lender: None,
-            is_writable: true,
-        })
+        Self::owning(Block::recycled(capacity).or_else(|| Block::zeroed(capacity)), len)
+    }
+
+    /// Storage for the elements that `parts` hold, each once.
+    pub(crate) fn in_panels(len: usize, parts: Vec<(Panels, Tensor)>) -> Result<Self> {
+        let mut storage = Self::owning(Block::reserved(len), len)?;
+        storage.packed = Some(Box::new(Packed { parts, unpack: Once::default() }));
+        Ok(storage)
+    }
+
+    fn owning(block: Option<Block>, len: usize) -> Result<Self> {
+        let refusal = || Error::TooLarge(format!("no memory for a tensor of {len} bytes"));
+        let data = block.as_ref().ok_or_else(refusal)?.aligned();
+        Ok(Self { data, len, block, _lender: None, is_writable: true, packed: None })
     }
 
     /// # Safety
@@ -178,16 +199,43 @@ impl Storage {
         lender: Box<dyn Send + Sync>,
         is_writable: bool,
     ) -> Self {
-        Self { data, len, block: None, _lender: Some(lender), is_writable }
+        Self { data, len, block: None, _lender: Some(lender), is_writable, packed: None }
     }
 
+    pub(crate) fn address(&self) -> usize {
+        self.data.addr()
+    }
+
+    pub(crate) fn panels(&self) -> &[(Panels, Tensor)] {
+        self.packed.as_ref().map_or(&[], |packed| &packed.parts)
+    }
+
+    pub(crate) fn is_only_packed(&self) -> bool {
+        self.packed.as_ref().is_some_and(|packed| !packed.unpack.is_done())
+    }
+
+    #[inline]
     pub(crate) fn as_ptr(&self) -> *const u8 {
+        if let Some(packed) = &self.packed {
+            self.unpack(packed);
+        }
         self.data
     }
 
+    #[cold]
+    fn unpack(&self, packed: &Packed) {
+        packed.unpack.call(|| {
+            // SAFETY: the block is ours, and no pointer to it is given out before this has ended.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(self.data, self.len) };
+            for (panels, part) in &packed.parts {
+                panels.unpack(part.bytes(), part.dtype().size(), bytes);
+            }
+        });
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: both constructors establish `len` initialised bytes at `data`.
-        unsafe { std::slice::from_raw_parts(self.data, self.len) }
+        // SAFETY: every constructor establishes `len` initialised bytes at `data`.
+        unsafe { std::slice::from_raw_parts(self.as_ptr(), self.len) }
     }
 
     /// Shrinks to a part of the bytes, which moves to the aligned start. A loan cannot.
@@ -201,6 +249,10 @@ impl Storage {
 
     /// `None` for memory that is lent only for reading.
     pub(crate) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        // A write would leave the panels stale.
+        if let Some(packed) = self.packed.take() {
+            self.unpack(&packed);
+        }
         // SAFETY: writable memory is ours alone, and holds `len` initialised bytes at `data`.
         self.is_writable.then(|| unsafe { std::slice::from_raw_parts_mut(self.data, self.len) })
     }
@@ -208,7 +260,8 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
+        // Reserved pages would be no gain to the next owner.
+        if let Some(block) = self.block.take().filter(|_| self.packed.is_none()) {
             block.recycle();
         }
     }

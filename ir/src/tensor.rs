@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 
 use crate::storage::Storage;
-use crate::{DType, Element, Error, Result, Type, require};
+use crate::{DType, Element, Error, Panels, Result, Type, require};
 
 /// A dense row-major array. Clones share the memory, and shared memory is never written.
 ///
@@ -54,6 +54,20 @@ impl Tensor {
     /// A tensor of rank 0.
     pub fn scalar<T: Element>(value: T) -> Self {
         Self::from_slice(&[], &[value]).expect("one element fits a scalar")
+    }
+
+    /// A weight that is held as these packed parts, which cover it in order. Its row-major bytes take
+    /// no memory until something asks for them.
+    pub fn in_panels(ty: Type, parts: Vec<(Panels, Self)>) -> Result<Self> {
+        let (ty, mut end) = (ty.checked()?, 0);
+        for (panels, part) in &parts {
+            let is_next = panels.start == end && panels.width > 0 && part.elements() > 0;
+            let fits = is_next && part.ty == Type::new(ty.dtype, &panels.shape());
+            require!(fits, "{} is not {panels:?} of {ty}", part.ty);
+            end = panels.positions().end;
+        }
+        require!(end == ty.elements() && end > 0, "panels of {end} elements are not {ty}");
+        Ok(Self { storage: Arc::new(Storage::in_panels(ty.bytes(), parts)?), ty })
     }
 
     /// A tensor over another library's memory, copied only if it is empty or misaligned.
@@ -118,7 +132,22 @@ impl Tensor {
         self.ty.elements()
     }
 
-    /// The address of the data. It identifies the contents for as long as a clone is held.
+    /// Identifies the contents for as long as a clone is held.
+    pub fn address(&self) -> usize {
+        self.storage.address()
+    }
+
+    /// This part of it, if it is held [in these panels](Self::in_panels).
+    pub fn packed(&self, panels: &Panels) -> Option<&Self> {
+        self.storage.panels().iter().find(|part| part.0 == *panels).map(|part| &part.1)
+    }
+
+    /// Whether it is held in panels, and nothing has asked for its row-major bytes.
+    pub fn is_only_packed(&self) -> bool {
+        self.storage.is_only_packed()
+    }
+
+    /// The start of the data.
     pub fn as_ptr(&self) -> *const u8 {
         self.storage.as_ptr()
     }
@@ -224,7 +253,7 @@ impl Tensor {
 
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.ty == other.ty && (self.as_ptr() == other.as_ptr() || self.bytes() == other.bytes())
+        self.ty == other.ty && (self.address() == other.address() || self.bytes() == other.bytes())
     }
 }
 

@@ -22,7 +22,7 @@ impl Threads<'_> {
     pub const ONE: Self = Self { count: 1, for_each: &|tasks, work| (0..tasks).for_each(work) };
 
     /// Does `work` on each item, as a task of its own.
-    pub(crate) fn share<I: Send>(self, items: impl Iterator<Item = I>, work: impl Fn(I) + Sync) {
+    pub fn share<I: Send>(self, items: impl Iterator<Item = I>, work: impl Fn(I) + Sync) {
         if self.count == 1 || items.size_hint().1 == Some(1) {
             return items.for_each(work);
         }

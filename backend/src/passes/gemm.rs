@@ -8,6 +8,7 @@ use tensorlift_ir::{
     sizes,
 };
 
+use super::pack::pack;
 use super::pairs::paired;
 use super::reductions::memory_order;
 use super::split_k::{KLayout, last_axes_swapped};
@@ -274,29 +275,4 @@ fn without_batch_broadcast(b: &Builder, matrices: Value) -> Value {
         (Op::Broadcast(_), &[source]) if matrix(source) == matrix(matrices) => source,
         _ => matrices,
     }
-}
-
-/// `[batch.., k, n]` as `[batch.., panels, k, width]`, the last panel filled up with zeros.
-fn pack(b: &mut Builder, matrices: Value, width: usize) -> Result<Value> {
-    let shape = b.shape(matrices);
-    let (batch, &[k, n]) = shape.split_last_chunk().expect("a matrix has two axes");
-    let last = shape.len() - 1;
-    // Unless `n` is a multiple of the width, the last panel holds from one column to all.
-    let is_even = Size::from(width).divides(n);
-    let panels = n.div_ceil(width) - i32::from(!is_even);
-    let mut parts = Vec::new();
-    if !panels.is(0) {
-        let whole = b.slice_axis(matrices, last, 0, panels * width)?;
-        let whole = b.reshape(whole, &[batch, &sizes![k, panels, width]].concat())?;
-        parts.push(b.transpose(whole, &last_axes_swapped(shape.len() + 1, 1))?);
-    }
-    if is_even {
-        return b.push(Op::Copy, &parts);
-    }
-    let mut paddings = vec![Padding::default(); shape.len()];
-    paddings[last].high = (panels + 1) * width - n;
-    let rest = b.slice_axis(matrices, last, panels * width, n - panels * width)?;
-    let rest = b.pad_with_zeros(rest, &paddings)?;
-    parts.push(b.reshape(rest, &[batch, &sizes![1, k, width]].concat())?);
-    b.push(Op::Concat(batch.len()), &parts)
 }

@@ -5,6 +5,7 @@ mod expand;
 mod gemm;
 mod hoist;
 mod invariant;
+mod pack;
 mod pairs;
 mod precision;
 mod prepare;
@@ -18,6 +19,7 @@ mod strides;
 mod tile;
 mod winograd;
 
+pub(crate) use pack::{expected_panels, packed_by};
 pub use precision::Precision;
 pub(crate) use prepare::{WeightTransform, split_off_weights};
 use schemars::JsonSchema;

@@ -19,8 +19,14 @@ pub enum Precision {
     Bf16,
 }
 
+impl Config {
+    pub(super) fn rounds_operands(&self) -> bool {
+        self.precision == Precision::Bf16 && self.target.has(Extension::Bf16)
+    }
+}
+
 pub(super) fn round_operands(program: &Program, config: &Config) -> Result<Program> {
-    if config.precision == Precision::F32 || !config.target.has(Extension::Bf16) {
+    if !config.rounds_operands() {
         return Ok(program.clone());
     }
     rewrite(program, |b, old, operands| {

@@ -57,9 +57,7 @@ impl KLayout {
             Self::Plain => &[k][..],
             Self::Taps(axes) | Self::Positions { axes, .. } => axes,
         };
-        let is_wide = n.at_least(target.split_k_long_from_columns);
-        let wanted = if is_wide { target.split_k_long_part } else { target.split_k_short_part };
-        let ([outer, extent, inner], group) = parts_of(axes, wanted);
+        let ([outer, extent, inner], group) = parts_of(axes, wanted_terms(target, n));
         if outer.is(1) && ((extent / group).is(0) || extent.is(group as i64)) {
             return dot(b, left, right);
         }
@@ -86,6 +84,16 @@ impl KLayout {
             (whole, rest) => Ok(whole.or(rest).expect("K is not empty")),
         }
     }
+}
+
+/// The terms in each whole part of a product of floats whose K is one axis.
+pub(super) fn plain_part(target: &Target, k: usize, n: usize) -> usize {
+    if k < target.split_k_from { k } else { wanted_terms(target, n.into()).min(k) }
+}
+
+fn wanted_terms(target: &Target, n: Size) -> usize {
+    let is_wide = n.at_least(target.split_k_long_from_columns);
+    if is_wide { target.split_k_long_part } else { target.split_k_short_part }
 }
 
 /// Where parts of about `wanted` terms end: after a group of so many steps along one axis. Gives the

@@ -60,7 +60,7 @@ fn has_candidates(program: &Program, target: &Target) -> bool {
     })
 }
 
-fn suits(filter: &[usize], target: &Target) -> bool {
+pub(super) fn suits(filter: &[usize], target: &Target) -> bool {
     matches!(*filter, [3, 3, channels @ ..=MAX_CHANNELS, filters]
         if channels.min(filters) >= target.winograd_from_channels)
 }
@@ -178,8 +178,8 @@ fn convolve_directly(
     let (mut body, params) = b.nested(&operands)?;
     let [y, start, _, queue, positions, image, filter] = std::array::from_fn(|at| params[at]);
     let tiles = body.push(Op::DynamicSlice(sizes![BLOCK]), &[queue, start])?;
-    let positions = rows_at(&mut body, positions, tiles)?;
-    let patches = rows_at(&mut body, image, positions)?;
+    let positions = body.gather_rows(positions, tiles)?;
+    let patches = body.gather_rows(image, positions)?;
     let patches = body.reshape(patches, &sizes![BLOCK, 4, 4, shape[3]])?;
     let axis = ConvAxis { stride: 1, dilation: 1, padding: Padding::default() };
     let rows = body.push(Op::Conv(vec![axis; 2]), &[patches, filter])?;
@@ -203,13 +203,6 @@ fn positions_of_false(b: &mut Builder, flags: Value) -> Result<(Value, Value)> {
     let all = b.reshape(all, &sizes![count, 1])?;
     let queue = b.push(Op::Scatter(None), &[empty, slots, all])?;
     Ok((b.reshape(queue, &[count + BLOCK])?, b.reduce(ReduceOp::Sum, ones, &[0])?))
-}
-
-fn rows_at(b: &mut Builder, matrix: Value, indices: Value) -> Result<Value> {
-    let count = b.ty(indices).elements();
-    let indices = b.reshape(indices, &sizes![count, 1])?;
-    let indices = b.broadcast(indices, &[count, b.shape(matrix)[1]])?;
-    b.push(Op::Gather(0), &[matrix, indices])
 }
 
 /// Factors of 1 or -1 along one axis of a value of this rank.

@@ -17,7 +17,7 @@ pub(crate) use build::Planner;
 pub(crate) use calls::{Base, Chain, KernelCall, Kernels, PointerStart};
 use serde::{Deserialize, Serialize};
 pub(crate) use template::{Constant, PlanTemplate};
-use tensorlift_ir::{Alias, DType, Op, Origin, Tensor, Type};
+use tensorlift_ir::{Alias, DType, Op, Origin, Panels, Tensor, Type};
 
 /// What runs for one value of each symbol.
 pub(crate) struct ExecutionPlan {
@@ -32,8 +32,16 @@ pub(crate) struct ExecutionPlan {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WeightPlan {
     pub preparations: Vec<Preparation>,
-    /// The distinct routines of the preparations, each with the hash of what it computes.
-    pub transforms: Vec<(u128, Routine)>,
+    pub transforms: Vec<Transform>,
+}
+
+/// One of the distinct computations of the preparations.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Transform {
+    pub hash: u128,
+    /// Its result, if it only packs its source, which a load may have done.
+    pub packs: Option<Panels>,
+    pub routine: Routine,
 }
 
 /// One value that depends on weights alone.

@@ -70,7 +70,8 @@ impl PlanTemplate {
         weights: &WeightPlan,
     ) -> Summary {
         let in_arena = plan.main.buffers.iter().filter(|it| matches!(it.place, Place::Arena(_)));
-        let prepared = weights.preparations.iter().map(|it| &weights.transforms[it.transform].1);
+        let prepared =
+            weights.preparations.iter().map(|it| &weights.transforms[it.transform].routine);
         let values = self.sizes.evaluate(symbols).expect("they have been evaluated before");
         Summary {
             kernels: self.kernels.iter().map(|kernel| kernel.summary(&values)).collect(),

@@ -50,9 +50,16 @@ impl Instance {
         context: &mut RunContext<'_>,
     ) -> Result<Vec<Tensor>, RunError> {
         let prepared = || binding.into_iter().flat_map(Binding::values);
-        let address = |tensor: &Tensor| tensor.as_ptr().cast_mut();
-        let mut params: Addresses =
-            args.iter().map(address).chain(prepared().map(address)).collect();
+        let mut params = Addresses::from_elem(std::ptr::null_mut(), args.len());
+        params.extend(prepared().map(|value| value.as_ptr().cast_mut()));
+        // Asking for a weight that only its transform reads could unpack it.
+        for buffer in &routine.buffers {
+            if let Place::Param(at) = buffer.place
+                && let Some(arg) = args.get(at)
+            {
+                params[at] = arg.as_ptr().cast_mut();
+            }
+        }
         let place = |result: usize| routine.buffers[routine.results[result]].place;
 
         let mut targets = Addresses::from_elem(std::ptr::null_mut(), routine.results.len());
@@ -139,7 +146,9 @@ impl Executable for Instance {
         let _mode = FlushToZero::enter();
         let (kept, weights) = (context.weights, &self.code.weights);
         let mut make = |transform: usize, sources: &mut [Tensor]| {
-            Ok(self.call(&weights.transforms[transform].1, sources, None, &mut context)?.remove(0))
+            Ok(self
+                .call(&weights.transforms[transform].routine, sources, None, &mut context)?
+                .remove(0))
         };
         let binding = match kept {
             _ if weights.preparations.is_empty() => None,

@@ -29,12 +29,14 @@ pub(super) type Make<'a> = dyn FnMut(usize, &mut [Tensor]) -> Result<Tensor, Run
 
 struct Prepared {
     value: Tensor,
+    /// Zero if the value is its source's own memory.
+    added_bytes: usize,
     _sources: Vec<Tensor>,
 }
 
 impl Drop for Prepared {
     fn drop(&mut self) {
-        HELD_BYTES.fetch_sub(self.value.bytes().len(), Relaxed);
+        HELD_BYTES.fetch_sub(self.added_bytes, Relaxed);
     }
 }
 
@@ -61,18 +63,27 @@ impl Binding {
                 args.get(at).unwrap_or_else(|| &binding.values[at - args.len()].value).clone()
             };
             let mut sources: Vec<_> = preparation.sources.iter().map(source).collect();
-            let addresses: Vec<_> = sources.iter().map(|source| source.as_ptr().addr()).collect();
+            let addresses: Vec<_> = sources.iter().map(Tensor::address).collect();
             let weights = preparation.sources.iter().copied().zip(addresses.iter().copied());
             binding.weights.extend(weights.filter(|&(at, _)| at < args.len()));
 
-            let key = (plan.transforms[preparation.transform].0, addresses);
+            let transform = &plan.transforms[preparation.transform];
+            let key = (transform.hash, addresses);
             let alive = share.then(|| ALIVE.lock().get(&key).and_then(Weak::upgrade)).flatten();
             binding.values.push(match alive {
                 Some(prepared) => prepared,
                 None => {
-                    let value = make(preparation.transform, &mut sources)?;
-                    HELD_BYTES.fetch_add(value.bytes().len(), Relaxed);
-                    let prepared = Arc::new(Prepared { value, _sources: sources });
+                    let (value, added_bytes) =
+                        match transform.packs.and_then(|panels| sources[0].packed(&panels)) {
+                            Some(packed) => (packed.clone(), 0),
+                            None => {
+                                let value = make(preparation.transform, &mut sources)?;
+                                let bytes = value.ty().bytes();
+                                (value, bytes)
+                            }
+                        };
+                    HELD_BYTES.fetch_add(added_bytes, Relaxed);
+                    let prepared = Arc::new(Prepared { value, added_bytes, _sources: sources });
                     if share {
                         announce(key, &prepared);
                     }
@@ -88,7 +99,7 @@ impl Binding {
     }
 
     fn is_current(&self, args: &[Tensor]) -> bool {
-        self.weights.iter().all(|&(at, address)| args[at].as_ptr().addr() == address)
+        self.weights.iter().all(|&(at, address)| args[at].address() == address)
     }
 }
 
@@ -122,12 +133,12 @@ impl PreparedWeights {
         LIMIT_BYTES.store(bytes, Relaxed);
     }
 
-    /// The size of what is kept.
+    /// The size of what is kept besides the weights themselves.
     pub fn bytes(&self) -> usize {
         let bindings = self.bindings.lock();
         let mut seen = FxHashSet::default();
-        let values = bindings.values().flat_map(|binding| binding.values());
-        values.filter(|value| seen.insert(value.as_ptr())).map(|value| value.bytes().len()).sum()
+        let values = bindings.values().flat_map(|binding| &binding.values);
+        values.filter(|it| seen.insert(it.value.address())).map(|it| it.added_bytes).sum()
     }
 
     /// Whether the weights changed before each of the last few runs. Such weights are better

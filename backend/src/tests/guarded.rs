@@ -62,7 +62,7 @@ pub fn run_kernels_at(
     let (template, weights, image) = pipeline::compile(program, config, 1, None).unwrap();
     let plans: Vec<_> = values.iter().map(|it| template.instantiate(it).unwrap()).collect();
     let (code, rng) = (Code::install(&image).unwrap(), &mut SmallRng::seed_from_u64(seed));
-    let transforms = weights.transforms.iter().map(|x| (&plans[0], &x.1));
+    let transforms = weights.transforms.iter().map(|x| (&plans[0], &x.routine));
     let mut pending: Vec<_> =
         transforms.chain(plans.iter().map(|plan| (plan, &plan.main))).collect();
     let mut kernels = 0;

@@ -21,7 +21,7 @@ pub fn check_plans(program: &Program, config: &Config, values: &[Vec<usize>]) {
         pipeline::plan(program, config, 1, &mut |_, _| {}).unwrap();
     for symbols in values {
         let plan = template.instantiate_for(symbols, 3).unwrap();
-        for routine in weights.transforms.iter().map(|(_, it)| it).chain([&plan.main]) {
+        for routine in weights.transforms.iter().map(|it| &it.routine).chain([&plan.main]) {
             check_routine(&plan, &functions, routine);
         }
     }

@@ -11,6 +11,7 @@ mod scheduler;
 mod sync;
 
 pub(crate) use float_mode::FlushToZero;
-pub use parallel::{for_each_on_threads, map_on_threads};
+pub use parallel::for_each_on_threads;
+pub(crate) use parallel::map_on_threads;
 pub(crate) use pool::Pool;
 pub use scheduler::{Job, Scheduler, Shares, Work};

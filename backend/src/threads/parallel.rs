@@ -18,7 +18,7 @@ pub fn for_each_on_threads(tasks: usize, threads: usize, work: &(dyn Fn(usize) +
 }
 
 /// Maps the items on up to this many threads, and keeps their order.
-pub fn map_on_threads<T: Sync, R: Send>(
+pub(crate) fn map_on_threads<T: Sync, R: Send>(
     items: &[T],
     threads: usize,
     map: impl Fn(&T) -> R + Sync,

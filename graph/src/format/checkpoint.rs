@@ -1,18 +1,19 @@
 //! TensorFlow's tensor bundle: an index, and shards of raw tensors.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use tensorlift_ir::{DType, Tensor, Type};
+use tensorlift_ir::{DType, Panels, Tensor, Threads, Type};
 
 use super::slice::{self, Slice, TensorSliceProto};
-use super::sorted_table::{self, masked_crc};
+use super::sorted_table::{self, masked};
+use super::weights::{Extent, read_weights};
 use crate::limits::MAX_FILE_BYTES;
 use crate::literal::unpack_strings;
 use crate::proto::TensorShapeProto;
@@ -124,29 +125,72 @@ impl Checkpoint {
     }
 
     pub fn read(&self, saved: &SavedTensor) -> Result<Tensor> {
-        let Layout { ty, wanted, pieces } =
-            self.locate(saved).map_err(|why| self.blame(saved, "index", why))?;
-        let read = |(slice, entry): &(Slice, BundleEntry)| {
-            let shard = self.shard_of(entry);
-            let ty = Type { dtype: ty.dtype, shape: slice.iter().map(Range::len).collect() };
-            let tensor = read_tensor(&self.prefix.with_added_extension(&shard), entry, ty);
-            tensor.map_err(|why| self.blame(saved, &shard, why))
-        };
-        if let [only] = &pieces[..]
-            && only.0 == wanted
-        {
-            return read(only);
+        Ok(self.read_all(&[saved], |_, _| Vec::new(), Threads::ONE)?.remove(0))
+    }
+
+    /// Reads and verifies tensors. `panels` says how to hold the one that has this position and type.
+    pub fn read_all(
+        &self,
+        saved: &[&SavedTensor],
+        panels: impl Fn(usize, &Type) -> Vec<Panels>,
+        threads: Threads,
+    ) -> Result<Vec<Tensor>> {
+        let (mut tensors, mut shards) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for (at, &saved) in saved.iter().enumerate() {
+            let mut layout = self.locate(saved).map_err(|why| self.blame(saved, "index", why))?;
+            if matches!(&layout.pieces[..], [only] if only.0 == layout.wanted) {
+                let (entry, panels) = (layout.pieces.remove(0).1, panels(at, &layout.ty));
+                let extent = Extent { offset: entry.offset, ty: layout.ty, panels };
+                shards.entry(entry.shard_id).or_default().push((at, ((saved, entry), extent)));
+            } else {
+                tensors.insert(at, self.assemble(saved, layout, threads)?);
+            }
         }
-        let mut outcome = Ok(());
-        let tensor = Tensor::filled_by(ty.clone(), |bytes| {
+        for shard in shards.into_values() {
+            let (positions, (entries, extents)): (Vec<_>, (Vec<_>, Vec<_>)) =
+                shard.into_iter().unzip();
+            tensors
+                .extend(positions.into_iter().zip(self.read_shard(&entries, &extents, threads)?));
+        }
+        Ok(tensors.into_values().collect())
+    }
+
+    /// Copies a tensor together from slices, of which one at a time is in memory.
+    fn assemble(&self, saved: &SavedTensor, layout: Layout, threads: Threads) -> Result<Tensor> {
+        let (Layout { ty, wanted, pieces }, mut outcome) = (layout, Ok(()));
+        let dtype = ty.dtype;
+        let tensor = Tensor::filled_by(ty, |bytes| {
             bytes.fill(0);
-            outcome = pieces.iter().try_for_each(|piece| {
-                let from = read(piece)?;
-                slice::copy_shared((&piece.0, from.bytes()), (&wanted, bytes), ty.dtype.size());
+            outcome = pieces.into_iter().try_for_each(|(slice, entry)| {
+                let ty = Type { dtype, shape: slice.iter().map(Range::len).collect() };
+                let extent = Extent { offset: entry.offset, ty, panels: Vec::new() };
+                let from = self.read_shard(&[(saved, entry)], &[extent], threads)?.remove(0);
+                slice::copy_shared((&slice, from.bytes()), (&wanted, bytes), dtype.size());
                 Ok::<_, Error>(())
             });
         })?;
         outcome.map(|()| tensor)
+    }
+
+    /// Reads one or more entries of one shard into their extents.
+    fn read_shard(
+        &self,
+        entries: &[(&SavedTensor, BundleEntry)],
+        extents: &[Extent],
+        threads: Threads,
+    ) -> Result<Vec<Tensor>> {
+        let shard = self.shard_of(&entries[0].1);
+        let blame = |(at, why): (usize, io::Error)| self.blame(entries[at].0, &shard, why);
+        let file = File::open(self.prefix.with_added_extension(&shard));
+        let file = file.map_err(|why| blame((0, why)))?;
+        for (at, (_, entry)) in entries.iter().enumerate() {
+            check_length(&file, entry).map_err(|why| blame((at, why)))?;
+        }
+        let read = read_weights(&file, extents, true, threads).map_err(blame)?;
+        let verified = |(at, (tensor, crc)): (usize, _)| {
+            verify(crc, &entries[at].1).map(|()| tensor).map_err(|why| blame((at, why)))
+        };
+        read.into_iter().enumerate().map(verified).collect()
     }
 
     fn shard_of(&self, entry: &BundleEntry) -> String {
@@ -212,38 +256,32 @@ impl Checkpoint {
     }
 }
 
-fn read_tensor(path: &Path, entry: &BundleEntry, ty: Type) -> io::Result<Tensor> {
-    let tensor = read_unverified(path, entry, ty)?;
-    verify(masked_crc(tensor.bytes()), entry).map(|()| tensor)
-}
-
 fn read_strings(path: &Path, entry: &BundleEntry) -> io::Result<Literal> {
     /// The checksum of the lengths, which follows them.
     const GAP: usize = 4;
     let shape = PartialShape::from(&entry.shape).concrete();
     let shape = shape.ok_or(io::Error::other("its shape is damaged"))?;
     let ty = Type { dtype: DType::U8, shape }.checked().map_err(io::Error::other)?;
-    let packed = read_unverified(path, entry, Type::new(DType::U8, &[entry.size as usize]))?;
+    let file = File::open(path)?;
+    check_length(&file, entry)?;
+    let bytes = Type::new(DType::U8, &[entry.size as usize]);
+    let extent = Extent { offset: entry.offset, ty: bytes, panels: Vec::new() };
+    let packed = read_weights(&file, &[extent], false, Threads::ONE).map_err(|x| x.1)?.remove(0).0;
     let head = unpack_strings(packed.bytes(), ty.elements(), GAP).map_err(io::Error::other)?;
     // The entry's checksum takes each length as four bytes, and not as it is stored.
     let mut summed: Vec<_> = head.iter().flat_map(|x| (x.len() as u32).to_le_bytes()).collect();
     let rest = GAP + head.iter().map(Vec::len).sum::<usize>();
     summed.extend(&packed.bytes()[packed.elements() - rest..]);
-    verify(masked_crc(&summed), entry).map(|()| Literal::Strings { shape: ty.shape, head })
+    verify(crc32c::crc32c(&summed), entry).map(|()| Literal::Strings { shape: ty.shape, head })
 }
 
-fn read_unverified(path: &Path, entry: &BundleEntry, ty: Type) -> io::Result<Tensor> {
-    let mut file = File::open(path)?;
-    if entry.offset.saturating_add(entry.size) > file.metadata()?.len() {
-        return Err(io::Error::other("the file is cut short"));
-    }
-    file.seek(SeekFrom::Start(entry.offset))?;
-    let mut outcome = Ok(());
-    let tensor = Tensor::filled_by(ty, |bytes| outcome = file.read_exact(bytes));
-    outcome.and(tensor.map_err(io::Error::other))
+/// Comes before any memory is taken for the entry.
+fn check_length(file: &File, entry: &BundleEntry) -> io::Result<()> {
+    let is_there = entry.offset.saturating_add(entry.size) <= file.metadata()?.len();
+    is_there.then_some(()).ok_or_else(|| io::Error::other("the file is cut short"))
 }
 
 fn verify(crc: u32, entry: &BundleEntry) -> io::Result<()> {
     let damaged = || io::Error::other("the checksum does not match, so the file is damaged");
-    (crc == entry.crc32c).then_some(()).ok_or_else(damaged)
+    (masked(crc) == entry.crc32c).then_some(()).ok_or_else(damaged)
 }

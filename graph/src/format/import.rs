@@ -1,15 +1,14 @@
 //! Turns a `GraphDef` and its library into a graph.
 
-use std::io::BufRead;
+use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use prost::Message;
 use prost::bytes::Bytes;
-use prost::{DecodeError, Message};
 use rustc_hash::FxHashMap;
-use tensorlift_ir::{self as ir, Threads, require};
+use tensorlift_ir::{self as ir, require};
 
-use super::wire::{self, Buffer};
+use super::wire;
 use crate::graph::split_port;
 use crate::limits::{MAX_FUNCTION_DEPTH, MAX_NODES};
 use crate::proto::{
@@ -29,9 +28,6 @@ const LAST_WITHOUT_SCALAR_PLACEHOLDERS: i32 = 21;
 /// A smaller buffer is recycled for the next node, so a copy touches no new pages.
 const ADOPT_FROM_BYTES: usize = 8 << 20;
 
-/// More would only wait for the reader.
-const MAX_DECODERS: usize = 4;
-
 impl Graph {
     /// The graph of a `GraphDef`, with its nodes in the same order.
     ///
@@ -42,52 +38,44 @@ impl Graph {
     }
 
     /// [`from_proto`](Self::from_proto) of a binary `GraphDef`, read one node at a time.
-    pub fn decode(reader: impl BufRead + Send) -> Result<Self> {
-        Self::decode_on(reader, Threads::ONE)
-    }
-
-    /// The threads take turns to read a node, and decode it while another reads.
-    pub(super) fn decode_on(reader: impl BufRead + Send, threads: Threads) -> Result<Self> {
-        let damaged = |why: &dyn ToString| invalid(format!("not a GraphDef: {}", why.to_string()));
-        let (mut library, mut versions) = (FunctionDefLibrary::default(), VersionDef::default());
-        let (mut reader, mut count) = (reader, 0);
-        let mut next_node = || {
-            while let Some((field, bytes)) =
-                wire::next_message(&mut reader).map_err(|error| damaged(&error))?
-            {
-                match field {
-                    1 if count == MAX_NODES => {
-                        let excess = format!("the graph has over {MAX_NODES} nodes");
-                        return Err(ir::Error::TooLarge(excess).into());
-                    }
-                    1 => {
-                        count += 1;
-                        return Ok(Some(bytes));
-                    }
-                    2 => {
-                        library.merge(Bytes::from_owner(bytes)).map_err(|error| damaged(&error))?
-                    }
-                    4 => versions.merge(bytes.as_ref()).map_err(|error| damaged(&error))?,
-                    _ => {}
-                }
-            }
-            Ok(None)
-        };
-        let encoded = std::iter::from_fn(|| next_node().transpose());
-        let nodes = try_map_stream(encoded, threads, |bytes| {
-            decode_node(bytes).map_err(|error| damaged(&error))
-        })?;
-        link_graph(nodes, library, versions)
+    pub fn decode(reader: impl BufRead) -> Result<Self> {
+        decode_with(reader, |reader, _, length| read_node(reader, length))
     }
 }
 
+/// Decodes a `GraphDef`, in which `node` reads the node that has this position and length.
+pub(super) fn decode_with<R: BufRead>(
+    mut reader: R,
+    mut node: impl FnMut(&mut R, usize, u64) -> io::Result<Unlinked>,
+) -> Result<Graph> {
+    let damaged = |why: io::Error| invalid(format!("not a GraphDef: {why}"));
+    let (mut library, mut versions) = (FunctionDefLibrary::default(), VersionDef::default());
+    let mut nodes = Vec::new();
+    while let Some((field, length)) = wire::next_message(&mut reader).map_err(damaged)? {
+        let mut bytes = || wire::read_bytes(&mut reader, length).map(Bytes::from_owner);
+        let outcome = match field {
+            1 if nodes.len() == MAX_NODES => {
+                let excess = format!("the graph has over {MAX_NODES} nodes");
+                return Err(ir::Error::TooLarge(excess).into());
+            }
+            1 => node(&mut reader, nodes.len(), length).map(|node| nodes.push(node)),
+            2 => bytes().and_then(|bytes| Ok(library.merge(bytes)?)),
+            4 => bytes().and_then(|bytes| Ok(versions.merge(bytes)?)),
+            _ => bytes().map(drop),
+        };
+        outcome.map_err(damaged)?;
+    }
+    link_graph(nodes, library, versions)
+}
+
 /// A large constant keeps the memory that it was read into.
-fn decode_node(buffer: Buffer) -> Result<Unlinked, DecodeError> {
+pub(super) fn read_node(reader: &mut impl Read, length: u64) -> io::Result<Unlinked> {
+    let buffer = wire::read_bytes(reader, length)?;
     let mut proto = NodeDef::decode(Bytes::from_owner(buffer.clone()))?;
     let mut large = None;
     if let Some(AttrValue { value: Some(AttrKind::Tensor(tensor)) }) = proto.attr.get("value")
         && tensor.tensor_content.len() >= ADOPT_FROM_BYTES
-        && let Some(ty) = tensor.dense_type()
+        && let Some(ty) = tensor.dense_type(tensor.tensor_content.len())
     {
         large = Some((ty, tensor.tensor_content.as_ptr().addr() - buffer.0.as_ptr().addr()));
         proto.attr.remove("value");
@@ -100,39 +88,12 @@ fn decode_node(buffer: Buffer) -> Result<Unlinked, DecodeError> {
     Ok(Unlinked { node, inputs })
 }
 
-/// Maps the items in order, up to the first error.
-fn try_map_stream<T, U: Send>(
-    items: impl Iterator<Item = Result<T>> + Send,
-    threads: Threads,
-    map: impl Fn(T) -> Result<U> + Sync,
-) -> Result<Vec<U>> {
-    let (items, mapped) = (Mutex::new(Some(items.fuse().enumerate())), Mutex::new(Vec::new()));
-    let next = || {
-        let mut items = items.lock();
-        let next = items.as_mut()?.next();
-        items.take_if(|_| matches!(next, Some((_, Err(_)))));
-        next
-    };
-    (threads.for_each)(threads.count.min(MAX_DECODERS), &|_| {
-        while let Some((at, item)) = next() {
-            let outcome = item.and_then(&map);
-            if outcome.is_err() {
-                *items.lock() = None;
-            }
-            mapped.lock().push((at, outcome));
-        }
-    });
-    let mut mapped = mapped.into_inner();
-    mapped.sort_by_cached_key(|&(at, _)| at);
-    mapped.into_iter().map(|(_, outcome)| outcome).collect()
-}
-
 fn invalid(message: String) -> Error {
     ir::Error::Invalid(message).into()
 }
 
 /// A node whose inputs and functions are still names.
-struct Unlinked {
+pub(super) struct Unlinked {
     node: Node,
     inputs: Vec<String>,
 }

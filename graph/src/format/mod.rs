@@ -3,6 +3,7 @@
 mod assets;
 mod checkpoint;
 mod export;
+mod frozen;
 mod import;
 mod init;
 mod model;
@@ -11,9 +12,11 @@ mod slice;
 mod sorted_table;
 mod text;
 mod variables;
+mod weights;
 mod wire;
 
 pub use assets::Assets;
 pub use model::{Signature, StoredModel, TensorInfo};
 pub use text::decode_text;
 pub use variables::Variables;
+pub use weights::Loader;

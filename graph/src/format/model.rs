@@ -5,16 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use tensorlift_ir::Threads;
-
-use super::{Assets, Variables, saved_model, text};
+use super::{Assets, Loader, Variables, frozen, saved_model, text};
 use crate::limits::{MAX_FILE_BYTES, MAX_TEXT_BYTES};
 use crate::{DataType, Error, Function, Graph, Literal, PartialShape, Result};
 
 const SAVED_MODEL_FILES: [&str; 2] = ["saved_model.pb", "saved_model.pbtxt"];
-
-/// A smaller file is read before a parked thread could help.
-const SHARE_FROM_BYTES: u64 = 1 << 20;
 
 /// The contents of a GraphDef file or a SavedModel folder.
 #[derive(Debug, Default)]
@@ -64,11 +59,11 @@ impl StoredModel {
     /// `tags` choose a graph of a SavedModel. The default is the only one, that for `serve`, or
     /// else the one without tags.
     pub fn load(path: &Path, tags: Option<&[String]>) -> Result<Self> {
-        Self::load_on(path, tags, Threads::ONE)
+        Self::load_on(path, tags, Loader::PLAIN)
     }
 
-    /// As [`load`](Self::load), with threads for the weights of a frozen graph.
-    pub fn load_on(path: &Path, tags: Option<&[String]>, threads: Threads) -> Result<Self> {
+    /// As [`load`](Self::load), with a loader for the weights of a frozen graph.
+    pub fn load_on(path: &Path, tags: Option<&[String]>, loader: Loader) -> Result<Self> {
         let main_file = match path.file_name().and_then(|name| name.to_str()) {
             _ if path.is_dir() => {
                 let found =
@@ -76,12 +71,14 @@ impl StoredModel {
                 found.ok_or_else(|| Error::file(path, describe_folder(path)))?
             }
             Some(name) if SAVED_MODEL_FILES.contains(&name) => path.into(),
-            _ => return Self::load_graph(path, threads).map_err(|error| Error::file(path, error)),
+            _ => return Self::load_graph(path, loader).map_err(|error| Error::file(path, error)),
         };
         let blame = |error: &dyn ToString| Error::file(&main_file, error.to_string());
         let mut bytes = Vec::new();
-        open_message(&main_file, "tensorflow.SavedModel")
-            .and_then(|mut reader| reader.read_to_end(&mut bytes))
+        File::open(&main_file)
+            .and_then(|file| {
+                open_message(&file, &main_file, "tensorflow.SavedModel")?.0.read_to_end(&mut bytes)
+            })
             .map_err(|error| blame(&error))?;
         let mut model =
             saved_model::load(bytes.into(), tags, &main_file).map_err(|error| match error {
@@ -92,22 +89,28 @@ impl StoredModel {
         Ok(model)
     }
 
-    fn load_graph(path: &Path, threads: Threads) -> io::Result<Self> {
-        let is_large = fs::metadata(path)?.len() >= SHARE_FROM_BYTES;
-        let threads = if is_large { threads } else { Threads::ONE };
-        let graph = Graph::decode_on(open_message(path, "tensorflow.GraphDef")?, threads);
-        match graph.map_err(io::Error::other)? {
+    fn load_graph(path: &Path, loader: Loader) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let graph = match open_message(&file, path, "tensorflow.GraphDef")? {
+            (_, true) => frozen::load(&file, loader),
+            (reader, false) => Graph::decode(reader).map_err(io::Error::other),
+        };
+        match graph? {
             graph if graph.is_empty() => Err(io::Error::other("not a GraphDef: it has no nodes")),
             graph => Ok(Self { files: vec![path.into()], graph, ..Self::default() }),
         }
     }
 }
 
-/// The binary form of the message in a binary or text file.
-fn open_message(path: &Path, type_name: &str) -> io::Result<Box<dyn BufRead + Send>> {
-    let mut file = File::open(path)?;
+/// The binary form of the message in a binary or text file, and whether it can be read at any offset
+/// of that file, unlike one of a pipe.
+fn open_message<'a>(
+    file: &'a File,
+    path: &Path,
+    type_name: &str,
+) -> io::Result<(Box<dyn BufRead + 'a>, bool)> {
     let mut start = Vec::new();
-    file.by_ref().take(4096).read_to_end(&mut start)?;
+    file.take(4096).read_to_end(&mut start)?;
     if let Some(advice) = foreign_format(path, &start) {
         return Err(io::Error::other(advice));
     }
@@ -118,10 +121,10 @@ fn open_message(path: &Path, type_name: &str) -> io::Result<Box<dyn BufRead + Se
     }
     let whole = Cursor::new(start).chain(file).take(limit);
     if !is_text {
-        return Ok(Box::new(BufReader::new(whole)));
+        return Ok((Box::new(BufReader::new(whole)), file.metadata()?.is_file()));
     }
     let binary = text::to_binary(type_name, &io::read_to_string(whole)?);
-    Ok(Box::new(Cursor::new(binary.map_err(io::Error::other)?)))
+    Ok((Box::new(Cursor::new(binary.map_err(io::Error::other)?)), false))
 }
 
 /// What a file that people mistake for a TensorFlow graph is, and what to do about it.

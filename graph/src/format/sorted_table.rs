@@ -33,8 +33,8 @@ pub(super) fn read(file: &[u8]) -> Result<Entries> {
 }
 
 /// CRC-32C, rotated and offset as LevelDB stores it.
-pub(super) fn masked_crc(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
+pub(super) fn masked(crc: u32) -> u32 {
+    crc.rotate_right(15).wrapping_add(0xa282_ead8)
 }
 
 fn block(file: &[u8], mut location: &[u8], budget: &mut usize) -> Result<Entries> {
@@ -47,7 +47,7 @@ fn block(file: &[u8], mut location: &[u8], budget: &mut usize) -> Result<Entries
     let stored = file.get(offset..).and_then(|rest| rest.get(..size.checked_add(5)?));
     let (summed, crc) = stored.and_then(<[u8]>::split_last_chunk).ok_or_else(short)?;
     spend(summed.len())?;
-    if masked_crc(summed) != u32::from_le_bytes(*crc) {
+    if masked(crc32c::crc32c(summed)) != u32::from_le_bytes(*crc) {
         return Err(Error::other("a checksum does not match"));
     }
     let contents = match summed {

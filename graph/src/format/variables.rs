@@ -7,7 +7,9 @@ use tensorlift_ir::{self as ir, Tensor};
 
 use super::checkpoint::{Checkpoint, SavedTensor};
 use super::init::{runnable_targets, written_variables};
-use crate::{Edge, Error, Function, Graph, Literal, Node, NodeId, Output, Result};
+use super::weights::Loader;
+use crate::right_sides::as_right_side;
+use crate::{Edge, Error, Function, Graph, Literal, Node, NodeId, Output, Result, reachable};
 
 /// The saved values of a model's variables. Each is read from disk when it is asked for.
 #[derive(Debug, Default)]
@@ -34,6 +36,33 @@ impl Variables {
     pub fn read(&self, key: &str) -> Result<Option<Tensor>> {
         let saved = self.checkpoint.as_ref().zip(self.entries.get(key));
         saved.map(|(checkpoint, entry)| checkpoint.read(entry)).transpose()
+    }
+
+    /// As [`read`](Self::read) for each variable that these nodes need, all in one pass.
+    pub fn read_needed(
+        &self,
+        graph: &Graph,
+        roots: impl IntoIterator<Item = NodeId>,
+        loader: Loader,
+    ) -> Result<BTreeMap<String, Option<Tensor>>> {
+        let live = reachable(graph.len(), roots, |id| graph[id].predecessors());
+        let mut handles = BTreeMap::<_, Vec<_>>::new();
+        for id in graph.ids().filter(|id| live[id.index()]) {
+            if let Some(key) = graph[id].numeric_variable_key() {
+                handles.entry(key).or_default().push(id);
+            }
+        }
+        let mut values = BTreeMap::from_iter(handles.keys().map(|key| (key.clone(), None)));
+        let Some(checkpoint) = &self.checkpoint else { return Ok(values) };
+        let (keys, saved): (Vec<_>, Vec<_>) =
+            self.entries.iter().filter(|(key, _)| handles.contains_key(*key)).unzip();
+        let panels = |at: usize, ty: &_| {
+            let operand = as_right_side(graph, &handles[keys[at]], ty, |id| live[id.index()]);
+            operand.as_ref().map(loader.panels_for).unwrap_or_default()
+        };
+        let tensors = checkpoint.read_all(&saved, panels, loader.threads)?;
+        values.extend(keys.into_iter().cloned().zip(tensors.into_iter().map(Some)));
+        Ok(values)
     }
 
     /// Refuses a variable whose value depends on a part of the restore or init op that cannot run.

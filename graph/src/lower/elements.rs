@@ -1,8 +1,6 @@
 //! A tensor list or TensorArray of fixed length, held as one tensor.
 
-use tensorlift_ir::{
-    Builder, DType, Error, Op, Result, Size, Sizes, Tensor, Value, require, same_sizes,
-};
+use tensorlift_ir::{Builder, DType, Error, Result, Size, Tensor, Value, require, same_sizes};
 
 use super::Context;
 use crate::list_rules::{check_dtype, check_shape, merged};
@@ -89,11 +87,7 @@ impl Elements {
         if self.are_all_in_order(cx, indices)? {
             return Ok(stacked);
         }
-        let mut shape = cx.shape(stacked);
-        let mut column = Sizes::from_elem(Size::ONE, shape.len());
-        (shape[0], column[0]) = (cx.ty(indices).elements(), cx.ty(indices).elements());
-        let indices = cx.reshape(indices, &column).and_then(|x| cx.broadcast(x, &shape))?;
-        cx.push(Op::Gather(0), &[stacked, indices])
+        cx.gather_rows(stacked, indices)
     }
 
     /// Sets the elements at a vector of indices to the rows of `rows`.

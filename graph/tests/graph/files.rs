@@ -5,7 +5,7 @@ use std::path::Path;
 
 use prost::Message;
 use tensorlift_graph::proto::{GraphDef, TensorProto};
-use tensorlift_graph::{DataType, Graph, Literal, Node, PartialShape, Result, StoredModel};
+use tensorlift_graph::{DataType, Graph, Literal, Loader, Node, PartialShape, Result, StoredModel};
 use tensorlift_ir::{DType, Error, Tensor, Threads};
 
 use crate::sketch::{floats, in_repository, run};
@@ -56,13 +56,33 @@ fn weights_of_any_size_are_read_whole_and_in_order_on_threads() {
     let for_each = |tasks, work: &(dyn Fn(usize) + Sync)| {
         std::thread::scope(|scope| (0..tasks).for_each(|task| _ = scope.spawn(move || work(task))));
     };
-    let read =
-        || StoredModel::load_on(file.path(), None, Threads { count: 3, for_each: &for_each });
+    let read = || {
+        let threads = Threads { count: 3, for_each: &for_each };
+        StoredModel::load_on(file.path(), None, Loader { threads, ..Loader::PLAIN })
+    };
     let graph = read().unwrap().graph;
     assert!(graph.nodes().map(|node| node.literal().unwrap().to_tensor().unwrap()).eq(weights));
 
     file.as_file().set_len(9 << 20).unwrap();
     assert_says(read().unwrap_err(), &["ends in the middle of a field"]);
+}
+
+#[test]
+fn a_damaged_weight_is_read_from_a_file_as_from_a_stream() {
+    let weight = floats(&Vec::from_iter((0..9000).map(|at| at as f32)));
+    let node = Node::new("w", "Const", &[]).with("value", weight).with("dtype", DType::F32);
+    let node = vec![node.with("zeal", "more").to_proto(&Graph::default())];
+    let sound = GraphDef { node, ..GraphDef::default() }.encode_to_vec();
+    let value = |graph: Graph| graph.nodes().next().map(|node| node.literal().cloned());
+    // All of the file that is not the weight's numbers, but for what tells its format.
+    for at in (1..60).chain(sound.len() - 40..sound.len()) {
+        for flipped in [0, 1, 2, 8, 0x10, 0x80] {
+            let mut bytes = sound.clone();
+            bytes[at] ^= flipped;
+            let from_file = load("a.pb", &bytes).ok().and_then(|model| value(model.graph));
+            assert_eq!(from_file, Graph::decode(&bytes[..]).ok().and_then(value), "{at} {flipped}");
+        }
+    }
 }
 
 #[test]

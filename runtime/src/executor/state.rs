@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tensorlift_arrays::Strings;
-use tensorlift_backend::map_on_threads;
 use tensorlift_graph::{Assets, Variables};
 use tensorlift_ir::{self as ir, Tensor};
 
@@ -94,15 +93,11 @@ impl State {
         Ok(variables[name].clone())
     }
 
-    /// Reads and verifies the saved values of variables that are not yet in use, on so many threads.
-    pub fn restore(&self, names: BTreeSet<String>, threads: usize) -> Result<()> {
-        let names = Vec::from_iter(names);
-        let values = map_on_threads(&names, threads, |name| self.saved.read(name));
-        for (name, value) in names.into_iter().zip(values) {
-            let variable = Variable::new(&name, value?).into();
-            self.variables.lock().insert(name, variable);
-        }
-        Ok(())
+    /// Gives variables that are not yet in use their first values.
+    pub fn restore(&self, values: BTreeMap<String, Option<Tensor>>) {
+        let variable =
+            |(name, value): (String, _)| (name.clone(), Variable::new(&name, value).into());
+        self.variables.lock().extend(values.into_iter().map(variable));
     }
 
     /// The variables that have a saved value or have been used.

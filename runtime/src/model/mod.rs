@@ -9,10 +9,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
-use petgraph::visit::{Dfs, Reversed, Visitable, Walker};
 use smallvec::SmallVec;
 use tensorlift_backend::for_each_on_threads;
-use tensorlift_graph::{Function, Graph, Node, Signature, StoredModel, TensorInfo};
+use tensorlift_graph::{Function, Graph, Loader, Node, Signature, StoredModel, TensorInfo};
 use tensorlift_ir::{Tensor, Threads};
 
 pub(crate) use self::lower::VariableTypes;
@@ -20,6 +19,7 @@ pub(crate) use self::names::DEFAULT_SIGNATURE;
 use self::names::{Names, Resolved};
 pub use self::plan::{Outputs, Plan};
 use crate::executor::State;
+use crate::settings::Backend;
 use crate::{Engine, Error, Result, fork};
 
 /// The size of a model's plan cache. The oldest plan is evicted first.
@@ -64,13 +64,10 @@ impl Model {
         Self::new(engine, Self::read(engine, path.as_ref(), None)?)
     }
 
-    /// [`StoredModel::load`] on the engine's threads.
+    /// [`StoredModel::load`] on the engine's threads, with weights packed for its compiler.
     pub fn read(engine: &Engine, path: &Path, tags: Option<&[String]>) -> Result<StoredModel> {
         let _guard = fork::guard();
-        let count = engine.threads;
-        let threads =
-            Threads { count, for_each: &|tasks, work| for_each_on_threads(tasks, count, work) };
-        Ok(StoredModel::load_on(path, tags, threads)?)
+        Ok(with_loader(engine, |loader| StoredModel::load_on(path, tags, loader))?)
     }
 
     /// A model that is in memory already, or that was loaded with particular tags.
@@ -224,10 +221,11 @@ impl Model {
     fn restore_served_variables(&self) -> Result<()> {
         let outputs = self.signatures.values().flat_map(|signature| signature.outputs.values());
         let found = outputs.filter_map(|output| self.graph.find_output(&output.name).ok());
-        let inputs = Reversed(self.graph.as_petgraph());
-        let needed = Dfs::from_parts(found.map(|output| output.node).collect(), inputs.visit_map());
-        let keys = needed.iter(inputs).filter_map(|id| self.graph[id].numeric_variable_key());
-        self.state.restore(keys.collect(), self.engine.threads)
+        let roots = found.map(|output| output.node);
+        let saved = &self.state.saved;
+        let values = with_loader(&self.engine, |it| saved.read_needed(&self.graph, roots, it))?;
+        self.state.restore(values);
+        Ok(())
     }
 
     fn initialise(&self) -> Result<()> {
@@ -238,4 +236,16 @@ impl Model {
         }
         Ok(())
     }
+}
+
+fn with_loader<T>(engine: &Engine, load: impl FnOnce(Loader) -> T) -> T {
+    let (count, settings) = (engine.threads, &engine.settings().runtime);
+    let packs = settings.backend != Backend::Interpreter && settings.max_weight_bytes.0 > 0;
+    load(Loader {
+        threads: Threads {
+            count,
+            for_each: &|tasks, work| for_each_on_threads(tasks, count, work),
+        },
+        panels_for: &|ty| if packs { engine.compiler.options.panels_for(ty) } else { Vec::new() },
+    })
 }

@@ -4,6 +4,7 @@ mod build_key;
 mod executor;
 mod fuzz;
 mod launch;
+mod loading;
 #[path = "../../../graph/tests/graph/mutation.rs"]
 mod mutation;
 mod service;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tensorlift_graph::proto::GraphDef;
 use tensorlift_graph::{Function, Graph, Node, NodeId, Output, StoredModel};
 use tensorlift_runtime::{DType, DataType, Engine, Model, PartialShape, Settings, Tensor};
 
@@ -87,6 +88,14 @@ impl Sketch {
         let args = (0..self.nodes.len()).filter(|&at| self.nodes[at].op() == "_Arg");
         let args = args.map(NodeId::new).collect();
         Function::new(self.nodes, args, results.to_vec()).unwrap()
+    }
+
+    pub fn to_proto(&self) -> GraphDef {
+        let graph = Graph::new(self.nodes.clone()).unwrap();
+        GraphDef {
+            node: graph.nodes().map(|it| it.to_proto(&graph)).collect(),
+            ..Default::default()
+        }
     }
 
     pub fn model(&self, engine: &Arc<Engine>) -> Model {
