@@ -77,7 +77,7 @@ pub enum Cause {
     Shape,
     /// A value that is needed at compile time is another.
     Constant,
-    /// An argument is of another kind: a variable was initialised, or a weight keeps changing.
+    /// An argument is of another kind: a variable was initialised, or a weight keeps changing or is now packed.
     Kind,
     /// The signature was compiled before, and dropped.
     Evicted,

@@ -77,6 +77,26 @@ def test_ordinary_variables_stay_prepared(python):
     python(source)
 
 
+@pytest.mark.parametrize("rows, unpacked", [(1, 7), (2, 0)])
+def test_a_huge_weight_times_one_row_is_packed_once_it_is_called_often(python, rows, unpacked):
+    python(f"""
+        import numpy as np, tensorflow as tf, tensorlift
+
+        rng = np.random.default_rng(0)
+        weight, x = rng.random((3000, 3001), "f") - 0.5, rng.random(({rows}, 3000), "f")
+        variable = tf.Variable(weight)
+        model = tf.function(lambda x: tf.nn.relu(x @ variable + 1.0))
+        first = None
+        for call in range(10):
+            y = model(x).numpy()
+            first = y if first is None else first
+            np.testing.assert_array_equal(y, first)
+            (cluster,) = tensorlift.stats(per_cluster=True)["per_cluster"]
+            assert (cluster["weight_bytes"] > 0) == (call >= {unpacked}), call
+        np.testing.assert_allclose(first, np.maximum(x @ weight + 1, 0), atol=1e-3)
+    """)
+
+
 def test_a_result_shares_memory_only_where_tensorflows_does(tf, plain, expect):
     weights = tf.Variable(X)
 

@@ -126,6 +126,24 @@ impl<'a> Binding<'a> {
         self.bound.iter().map(|x| x.map(|&at| self.arguments[at].ty(), |&at| &self.constants[at]))
     }
 
+    /// The positions of the weights among the arguments.
+    pub fn weights(&self) -> impl Iterator<Item = usize> {
+        self.bound.iter().filter_map(|x| if let &Bound::Weight(at) = x { Some(at) } else { None })
+    }
+
+    /// Makes plain arguments of the weights at the `chosen` positions.
+    pub fn demote(&mut self, params: &[Param], chosen: impl Fn(usize) -> bool) {
+        for (bound, param) in self.bound.iter_mut().zip(params) {
+            *bound = match *bound {
+                Bound::Weight(at) if chosen(at) && param.kind == ParamKind::Variable => {
+                    Bound::Variable(at)
+                }
+                Bound::Weight(at) if chosen(at) => Bound::Input(at),
+                other => other,
+            };
+        }
+    }
+
     /// Calls `run` on the arguments, and stores its last results in the `written` variables.
     ///
     /// Those variables donate their buffers to `run`, and get them back if it fails.

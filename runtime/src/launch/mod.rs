@@ -8,6 +8,7 @@ mod error;
 mod footprint;
 mod instrumented;
 mod policy;
+mod unpacked;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -23,6 +24,7 @@ use self::binding::{Binding, Operands};
 pub use self::error::{Declined, LaunchError};
 pub(crate) use self::footprint::Footprint;
 use self::policy::{Code, Fallback};
+use self::unpacked::UnpackedWeights;
 use crate::compile::{CompileFailure, Compiled, lower};
 use crate::error::catch_panic;
 use crate::{Engine, Error, fork};
@@ -50,6 +52,7 @@ pub struct Launcher {
     /// The parameters whose operands seldom change.
     weights: Box<[bool]>,
     prepared: PreparedWeights,
+    unpacked: UnpackedWeights,
     memory: WorkingMemory,
     /// Set after several runs in a row with new weights, as in training. Then only constants are weights.
     weights_keep_changing: AtomicBool,
@@ -86,6 +89,7 @@ impl Launcher {
             writes: subgraph.effects().writes,
             weights: weights.collect(),
             prepared: PreparedWeights::default(),
+            unpacked: UnpackedWeights::default(),
             memory: WorkingMemory::default(),
             weights_keep_changing: AtomicBool::new(false),
             subgraph,
@@ -181,6 +185,9 @@ impl Launcher {
         let threads = max_threads.map_or(self.threads, |limit| limit.min(self.threads));
         let mut binding = Binding::default();
         binding.bind(params, operands, self.writes, is_weight)?;
+        if fallback == Fallback::Caller {
+            self.unpacked.apply(&self.subgraph, &mut binding);
+        }
         let explain = |failure| self.explain(failure, &binding, operands);
         let Found { value, symbols } =
             self.code(binding.args(), fallback, threads).map_err(explain)??;
