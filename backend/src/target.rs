@@ -98,6 +98,9 @@ thresholds! {
     /// Packing a matrix of this many elements takes so many panels at once, to use more of each page it reads.
     wide_pack_from: 1 << 16, 64;
     wide_pack_panels: 8, 2;
+    /// A matrix of this size that only so many rows read is packed a few panels at a time, in the cache.
+    stream_from_bytes: 8 << 20, 256;
+    max_streamed_rows: 32, 5;
     /// A packed matrix of up to this size stays in the cache, so the loop over rows goes outside.
     resident_panels_bytes: 48 << 10, 256;
     /// How much of a GEMM's left side stays in L2 while the panels stream by.

@@ -77,8 +77,8 @@ def test_ordinary_variables_stay_prepared(python):
     python(source)
 
 
-@pytest.mark.parametrize("rows, unpacked", [(1, 7), (2, 0)])
-def test_a_huge_weight_times_one_row_is_packed_once_it_is_called_often(python, rows, unpacked):
+@pytest.mark.parametrize("rows, unpacked", [(1, 7), (5, 7), (33, 0)])
+def test_a_huge_weight_times_few_rows_is_packed_once_it_is_called_often(python, rows, unpacked):
     python(f"""
         import numpy as np, tensorflow as tf, tensorlift
 

@@ -2,8 +2,8 @@
 //!
 //! If each tile of a kernel reads only what the same tile of the one before wrote, a thread can take a
 //! tile through all of them with no barrier. The values between them shrink to one tile for each thread,
-//! and stay in its cache: attention's scores, a depthwise convolution's result, Winograd's transforms.
-//! No sum crosses a tile, so the bits stay the same and estimates may decide.
+//! and stay in its cache: attention's scores, a depthwise convolution's result, Winograd's transforms,
+//! the panels of a large matrix. No sum crosses a tile, so the bits stay the same and estimates may decide.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tensorlift_ir::{Program, Size, Value};
 
-use super::nest::Node;
+use super::nest::{Access, Node};
 use super::{Group, Kind, Layout, Nest, owner};
 use crate::target::Target;
 
@@ -122,6 +122,14 @@ impl Search<'_> {
             if outside.iter().any(|&at| at < last) || !inside.is_empty() && writers.len() > 1 {
                 return None;
             }
+            // Any other GEMM gains more from the chain that it would start or end by itself.
+            let is_streamed = |&at: &usize| match &self.groups[at] {
+                Group::Kernel(nest) if panels(nest).is_some_and(|it| it.buffer == store.buffer) => {
+                    at == first + 1 && rows_per_panel(nest) <= self.target.max_streamed_rows
+                }
+                _ => true,
+            };
+            inside.iter().all(is_streamed).then_some(())?;
             if outside.is_empty() && !is_result {
                 locals.insert(store.buffer, self.program[store.buffer].ty.elements());
             }
@@ -203,9 +211,10 @@ impl Chain {
             let is_apart = |layout: &Layout, stride| keeps_to_tile(layout, &dims, stride, count);
             let is_tiled = |(whole, part): (&Node, &Node)| match (&whole.kind, part.kind.access()) {
                 (Kind::Position(layout), _) => layout.stride_at(unit).is(0),
-                // Panels, indexed loads and pairs reach elements that their layouts do not name.
+                // Indexed loads and pairs reach elements that their layouts do not name. So do panels,
+                // but only within one matrix of a batch.
                 (kind, Some(load)) if let Some(&axis) = written.get(&load.buffer) => {
-                    matches!(kind, Kind::Load(_))
+                    matches!(kind, Kind::Load(_) | Kind::LoadPanel(_))
                         && whole.dtype == program[load.buffer].ty.dtype
                         && axis == (own[&load.buffer], true)
                         && is_apart(&load.layout, axis.0)
@@ -274,10 +283,14 @@ fn keeps_to_tile(layout: &Layout, dims: &[(Size, Size)], stride: Size, count: Si
     Size::ZERO.always_at_most(first) && last.is_some_and(|last| (last + 1).always_at_most(stride))
 }
 
+/// A GEMM's packed right side.
+fn panels(nest: &Nest) -> Option<&Access> {
+    nest.nodes.iter().find(|node| matches!(node.kind, Kind::LoadPanel(_)))?.kind.access()
+}
+
 /// How many rows of a GEMM share each panel.
 fn rows_per_panel(nest: &Nest) -> usize {
-    let panel = nest.nodes.iter().find(|node| matches!(node.kind, Kind::LoadPanel(_)));
-    let Some(layout) = panel.and_then(|node| node.kind.layout()) else { return usize::MAX };
+    let Some(Access { layout, .. }) = panels(nest) else { return usize::MAX };
     let rows = parallel_dims(nest).into_iter().filter(|&(unit, _)| layout.stride_at(unit).is(0));
     rows.map(|(_, extent)| extent).product::<Size>().estimate()
 }

@@ -8,7 +8,7 @@ use tensorlift_ir::{
     sizes,
 };
 
-use super::pack::pack;
+use super::pack::{by_column_groups, pack};
 use super::pairs::paired;
 use super::reductions::memory_order;
 use super::split_k::{KLayout, last_axes_swapped};
@@ -85,6 +85,14 @@ impl Gemm<'_> {
             && let Some([left, right]) = paired(b, target, left, right)?
         {
             return product(b, Op::PairDot(n), left, right);
+        }
+        let is_streamed = !self.reused
+            && (2..=target.max_streamed_rows).contains(&m.estimate())
+            && b.shape(right)[..batch.len()] == *batch
+            && (k * n * b.dtype(right).size()).estimate() >= target.stream_from_bytes;
+        let group = width * target.wide_pack_panels;
+        if may_pack && is_streamed && n.fixed().is_some_and(|n| n as usize >= 2 * group) {
+            return by_column_groups(b, left, right, group, width);
         }
         if may_pack && pays {
             let is_large = m.estimate().min(n.estimate()) >= target.copy_left_from

@@ -35,6 +35,36 @@ pub(super) fn pack(b: &mut Builder, matrices: Value, width: usize) -> Result<Val
     b.push(Op::Concat(batch.len()), &parts)
 }
 
+/// A product as a batch of narrower ones. Contraction then packs each group of columns just before
+/// its product, so that the packed matrix never reaches main memory.
+pub(super) fn by_column_groups(
+    b: &mut Builder,
+    left: Value,
+    right: Value,
+    group: usize,
+    width: usize,
+) -> Result<Value> {
+    let shape = b.shape(left);
+    let (batch, &[m, k]) = shape.split_last_chunk().expect("a matrix has two axes");
+    let (last, batched) = (shape.len() - 1, |sizes: &[Size]| [batch, sizes].concat());
+    let (n, swap) = (b.shape(right)[last].exact(), last_axes_swapped(last + 2, 1));
+    let mut parts = Vec::new();
+    for (start, groups, columns) in [(0, n / group, group), (n - n % group, 1, n % group)] {
+        if columns > 0 {
+            let right = b.slice_axis(right, last, start, groups * columns)?;
+            let right = b.reshape(right, &batched(&sizes![k, groups, columns]))?;
+            let right = b.transpose(right, &swap)?;
+            let left = b.reshape(left, &batched(&sizes![1, m, k]))?;
+            let left = b.broadcast(left, &batched(&sizes![groups, m, k]))?;
+            let panels = pack(b, right, width)?;
+            let products = b.push(Op::PanelDot(columns.into()), &[left, panels])?;
+            let products = b.transpose(products, &swap)?;
+            parts.push(b.reshape(products, &batched(&sizes![m, groups * columns]))?);
+        }
+    }
+    b.push(Op::Concat(last), &parts)
+}
+
 /// The panels that products will want of a weight, which is a matrix or a convolution's filter. There
 /// are none if they will want its rows, or if that depends on the other operand.
 pub(crate) fn expected_panels(weight: &Type, config: &Config) -> Vec<Panels> {

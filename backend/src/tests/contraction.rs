@@ -73,6 +73,26 @@ fn a_depthwise_convolution_passes_its_rows_to_the_pointwise_one() {
     checked_with(&program, &config);
 }
 
+#[test]
+fn a_large_matrix_that_few_rows_read_is_packed_in_tiles_and_keeps_its_bits() {
+    for (columns, transposed) in [(2048, false), (2101, false), (2048, true)] {
+        let right = if transposed { [columns, 1100] } else { [1100, columns] };
+        let program = program(&[&[5, 1100], &right], &[], |b, p| {
+            let right = b.transpose(p[1], if transposed { &[1, 0] } else { &[0, 1] })?;
+            let product = b.push(Op::Dot, &[p[0], right])?;
+            Ok(vec![b.unary(UnaryOp::Tanh, product)?])
+        });
+        let module = Module::compile_for(&program, &config(), 1, None).unwrap();
+        let tiled = module.instantiate_for(&[], 2).unwrap();
+        assert!(tiled.summary().arena_bytes < 1100 * columns, "{columns} {transposed}");
+        let (mut whole, args) = (config(), random::arguments(&program, 1));
+        whole.target.stream_from_bytes = usize::MAX;
+        assert!(
+            run(&*tiled, &args, 2).unwrap() == run(&*compiled(&program, &whole), &args, 1).unwrap()
+        );
+    }
+}
+
 /// A product, and then another that reads its result through a random view.
 fn two_products(rng: &mut SmallRng) -> Program {
     let [batch, rows, columns] = [0; 3].map(|_| *[2, 3, 4, 6, 8].choose(rng).unwrap());

@@ -1,7 +1,7 @@
-//! Leaves huge weights unpacked for the first launches, if only single rows are multiplied by them.
+//! Leaves huge weights unpacked for the first launches, if only a few rows are multiplied by them.
 //!
-//! Such a product reads its matrix once, so packing it takes as long as many products. A program
-//! that calls a model a few times should not wait for that, nor hold a second copy.
+//! Such a product is bound by reading its matrix, so a packed copy on new pages takes as long as
+//! many products. A program that calls a model a few times should not wait for that copy, nor hold it.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,6 +14,8 @@ use crate::compile::lower;
 
 /// These lose about as much time as packing takes.
 const UNPACKED_LAUNCHES: usize = 7;
+
+const MAX_ROWS: usize = 32;
 
 /// Less is packed sooner than the cluster is compiled a second time.
 const MIN_BYTES: usize = 32 << 20;
@@ -59,16 +61,16 @@ fn choose(subgraph: &Subgraph, binding: &Binding<'_>) -> Option<(Vec<Type>, Vec<
     are_huge(&weights).then(|| (arguments.iter().map(|it| it.ty().clone()).collect(), weights))
 }
 
-/// For each parameter, whether anything reads it but a product of one row.
+/// For each parameter, whether anything reads it but a product of few rows.
 fn other_readers(program: &Program) -> Vec<bool> {
     let mut found = vec![false; program.params().len()];
     let mut params = Vec::<Option<usize>>::new();
     for instr in program.instrs() {
-        let is_row = |x: Value| program[x].ty.shape.iter().rev().skip(1).all(|size| size.is(1));
+        let rows = |x: Value| program[x].ty.exact().shape.iter().rev().skip(1).product::<usize>();
         let (param, read) = match (&instr.op, &instr.operands[..]) {
             (&Op::Param(at), _) => (Some(at), &[][..]),
             (Op::Reshape(_), [x]) => (params[x.index()], &[][..]),
-            (Op::Dot, &[left, _]) if is_row(left) => (None, &instr.operands[..1]),
+            (Op::Dot, &[left, _]) if rows(left) <= MAX_ROWS => (None, &instr.operands[..1]),
             (_, operands) => (None, operands),
         };
         read.iter().filter_map(|x| params[x.index()]).for_each(|at| found[at] = true);
