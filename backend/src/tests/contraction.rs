@@ -93,6 +93,31 @@ fn a_large_matrix_that_few_rows_read_is_packed_in_tiles_and_keeps_its_bits() {
     }
 }
 
+#[test]
+fn panels_in_tiles_serve_any_batch_and_any_number_of_rows() {
+    let (isas, mut found) = (Vec::from_iter(super::tested_isas()), 0);
+    for seed in 0..40 {
+        let rng = &mut SmallRng::seed_from_u64(seed);
+        let [batch, m, k, n] = [1..4, 2..6, 2..40, 30..300].map(|range| rng.random_range(range));
+        let program = program(&[&[batch, m, k], &[batch, k, n], &[batch, n, 3]], &[], |b, p| {
+            let first = b.push(Op::Dot, &p[..2])?;
+            Ok(vec![b.push(Op::Dot, &[first, p[2]])?])
+        });
+        let config = properties::config(1, isas[seed as usize % isas.len()], None);
+        found += usize::from(!chains(&program, &config).is_empty());
+        checked_with(&program, &config);
+    }
+    assert!(found > 20, "{found}");
+
+    let modules = super::symbolic::modules_for([3, 7], |b, rows| {
+        let shapes = [[rows, 1100.into()], [1100.into(), 2101.into()]];
+        let [x, y] = shapes
+            .map(|shape| b.param(Param::new(Type { dtype: DType::F32, shape: shape[..].into() })));
+        Ok(vec![b.push(Op::Dot, &[x?, y?])?])
+    });
+    assert_eq!(modules, 1);
+}
+
 /// A product, and then another that reads its result through a random view.
 fn two_products(rng: &mut SmallRng) -> Program {
     let [batch, rows, columns] = [0; 3].map(|_| *[2, 3, 4, 6, 8].choose(rng).unwrap());
