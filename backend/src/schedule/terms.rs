@@ -167,14 +167,20 @@ impl Terms {
             if lane == Lane::F32 { (value as f32).to_bits().into() } else { value.to_bits() }
         };
         let sign = if lane == Lane::I64 { 1 << 63 } else { 1 << 31 };
+        // A symbolic axis may be empty, and then the start has to survive the cast to a narrow dtype.
+        let (least, greatest) = match dtype {
+            DType::I8 => (i32::from(i8::MIN).cast_unsigned().into(), i8::MAX as u64),
+            DType::I16 => (i32::from(i16::MIN).cast_unsigned().into(), i16::MAX as u64),
+            _ => (sign, sign - 1),
+        };
         let (fold, start) = match (op, dtype.is_float()) {
             (ReduceOp::Sum, _) => (LaneOp::Add, 0),
             (ReduceOp::Prod, true) => (LaneOp::Mul, float(1.0)),
             (ReduceOp::Prod, false) => (LaneOp::Mul, 1),
             (ReduceOp::Max, true) => (LaneOp::Max, float(f64::NEG_INFINITY)),
-            (ReduceOp::Max, false) => (LaneOp::Max, sign),
+            (ReduceOp::Max, false) => (LaneOp::Max, least),
             (ReduceOp::Min, true) => (LaneOp::Min, float(f64::INFINITY)),
-            (ReduceOp::Min, false) => (LaneOp::Min, sign - 1),
+            (ReduceOp::Min, false) => (LaneOp::Min, greatest),
             (ReduceOp::All, _) => (LaneOp::And, 1),
             (ReduceOp::Any, _) => (LaneOp::Or, 0),
         };

@@ -193,6 +193,25 @@ fn sums_in_parts_take_one_module_for_short_and_long_axes() {
 }
 
 #[test]
+fn an_empty_remainder_changes_no_extreme() {
+    use DType::*;
+    let extremes = |b: &mut Builder, n: Size| {
+        let mut results = Vec::new();
+        for dtype in [I8, I16, I32, I64, U8, U16, U32, U64, F16] {
+            let x = b.param(Param::new(Type::of(dtype, &[n])))?;
+            for (op, bound) in [(ReduceOp::Max, -5), (ReduceOp::Min, 5)] {
+                let bound = b.integer(dtype, bound)?;
+                let clamp = if op == ReduceOp::Max { BinaryOp::Min } else { BinaryOp::Max };
+                let x = b.binary(clamp, x, bound)?;
+                results.push(b.reduce(op, x, &[0])?);
+            }
+        }
+        Ok(results)
+    };
+    assert_eq!(modules_for([131_073, 4096, 7], extremes), 1);
+}
+
+#[test]
 fn split_k_takes_a_second_module() {
     let gram = |b: &mut Builder, n: Size| {
         let x = input(b, &sizes![n, 3])?;
