@@ -87,12 +87,15 @@ def test_a_huge_weight_times_few_rows_is_packed_once_it_is_called_often(python, 
         variable = tf.Variable(weight)
         model = tf.function(lambda x: tf.nn.relu(x @ variable + 1.0))
         first = None
-        for call in range(10):
+        for call in range(16):
             y = model(x).numpy()
             first = y if first is None else first
             np.testing.assert_array_equal(y, first)
             (cluster,) = tensorlift.stats(per_cluster=True)["per_cluster"]
-            assert (cluster["weight_bytes"] > 0) == (call >= {unpacked}), call
+            assert cluster["compilations"] == 1 + (0 < {unpacked} <= call), call
+            assert call >= {unpacked} or cluster["weight_bytes"] == 0
+        # Each thread reports it only when its own launches have doubled.
+        assert cluster["weight_bytes"] >= weight.nbytes
         np.testing.assert_allclose(first, np.maximum(x @ weight + 1, 0), atol=1e-3)
     """)
 
